@@ -1,0 +1,34 @@
+"""Fast operators for ONNX Runtime, and a converter that puts them into models."""
+
+from importlib import import_module
+from typing import Any
+
+# Imported on first use: a program that only runs a converted model never pays for importing onnx.
+_HOMES = {
+    "InferenceSession": "session",
+    "OnnxNormError": "errors",
+    "add_node": "ops.authoring",
+    "benchmark": "bench",
+    "convert": "conversion",
+    "layer_norm": "functions",
+    "layer_norm_grad": "functions",
+    "reduce_dot": "functions",
+    "reduce_dot_grad": "functions",
+    "register": "runtime.plugin",
+    "restore": "conversion",
+    "verify": "verification",
+    "xw_plus_b": "functions",
+    "xw_plus_b_grad": "functions",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__
