@@ -1,0 +1,162 @@
+"""Fetches or exports the real models that the benchmarks use. Needs `pip install ".[models]"`.
+
+python models/fetch.py                      # all of them, into models/real/
+python models/fetch.py minilm resnet18
+"""
+
+import argparse
+import shutil
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+
+import torch
+import transformers
+from export import export
+from huggingface_hub import hf_hub_download
+from safetensors.torch import load_file
+
+TEXT = {0: "batch_size", 1: "sequence_length"}
+BATCH = {0: "batch_size"}
+
+
+class OneOutput(torch.nn.Module):
+    """A Transformers model as a function from named tensors to one of its outputs."""
+
+    def __init__(self, model: torch.nn.Module, inputs: list[str], output: str) -> None:
+        super().__init__()
+        self.model, self.inputs, self.output = model, inputs, output
+
+    def forward(self, *tensors: torch.Tensor) -> torch.Tensor:
+        return self.model(**dict(zip(self.inputs, tensors, strict=True)))[self.output]
+
+
+def download(repository: str, filename: str, path: Path) -> None:
+    shutil.copyfile(hf_hub_download(repository, filename), path)
+
+
+def export_transformer(
+    model: torch.nn.Module,
+    path: Path,
+    output: str,
+    **inputs: tuple[torch.Tensor, Mapping[int, str]],
+) -> None:
+    """Each input is an example and the names of its open dimensions."""
+    examples = {name: example for name, (example, _) in inputs.items()}
+    axes = {name: names for name, (_, names) in inputs.items()}
+    export(OneOutput(model, list(inputs), output), path, examples, axes, output)
+
+
+def tokens(length: int = 8) -> torch.Tensor:
+    return torch.ones(2, length, dtype=torch.int64)
+
+
+def distilgpt2(path: Path) -> None:
+    model = transformers.GPT2LMHeadModel.from_pretrained("distilbert/distilgpt2", use_cache=False)
+    export_transformer(model, path, "logits", input_ids=(tokens(), TEXT), attention_mask=(tokens(), TEXT))
+
+
+def t5_small(path: Path) -> None:
+    export_transformer(
+        transformers.T5Model.from_pretrained(
+            "google-t5/t5-small", use_cache=False, attn_implementation="eager"
+        ),
+        path,
+        "last_hidden_state",
+        input_ids=(tokens(), TEXT),
+        attention_mask=(tokens(), TEXT),
+        decoder_input_ids=(tokens(5), {0: "batch_size", 1: "decoder_sequence_length"}),
+    )
+
+
+def whisper_tiny(path: Path) -> None:
+    encoder = transformers.WhisperModel.from_pretrained("openai/whisper-tiny").encoder
+    export_transformer(encoder, path, "last_hidden_state", input_features=(torch.randn(2, 80, 3000), BATCH))
+
+
+def wav2vec2_base(path: Path) -> None:
+    model = transformers.Wav2Vec2ForCTC.from_pretrained("facebook/wav2vec2-base-960h")
+    audio = torch.randn(2, 16000), {0: "batch_size", 1: "num_samples"}
+    export_transformer(model, path, "logits", input_values=audio)
+
+
+def export_vision(model: torch.nn.Module, path: Path, output: str) -> None:
+    export_transformer(model, path, output, pixel_values=(torch.randn(2, 3, 224, 224), BATCH))
+
+
+def dinov2_small(path: Path) -> None:
+    model = transformers.Dinov2Model.from_pretrained("facebook/dinov2-small")
+    export_vision(model, path, "last_hidden_state")
+
+
+def convnext_tiny(path: Path) -> None:
+    """Random weights. Fresh vectors are all 0, 1 or 1e-6, which would hide each block's work and errors."""
+    torch.manual_seed(0)
+    model = transformers.ConvNextForImageClassification(transformers.ConvNextConfig(num_labels=1000))
+    for name, parameter in model.named_parameters():
+        if "layer_scale" in name:
+            parameter.data.uniform_(0.1, 1.0)
+        elif parameter.ndim == 1:
+            parameter.data += 0.1 * torch.randn_like(parameter)
+    export_vision(model, path, "logits")
+
+
+def resnet18(path: Path) -> None:
+    """Transformers' ResNet has timm's layers in timm's order, and does not need torchvision."""
+    config = transformers.ResNetConfig(
+        depths=[2, 2, 2, 2], hidden_sizes=[64, 128, 256, 512], layer_type="basic", num_labels=1000
+    )
+    model = transformers.ResNetForImageClassification(config)
+    weights = load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
+    model.load_state_dict({name: weights[timm_name(name)] for name in model.state_dict()})
+    export_vision(model, path, "logits")
+
+
+def timm_name(name: str) -> str:
+    match name.replace("convolution", "conv").replace("normalization", "bn").split("."):
+        case ["classifier", _, tensor]:
+            return f"fc.{tensor}"
+        case [_, "embedder", _, kind, tensor]:
+            return f"{kind}1.{tensor}"
+        case [_, _, _, stage, _, block, "shortcut", kind, tensor]:
+            return f"layer{int(stage) + 1}.{block}.downsample.{int(kind == 'bn')}.{tensor}"
+        case [_, _, _, stage, _, block, "layer", layer, kind, tensor]:
+            return f"layer{int(stage) + 1}.{block}.{kind}{int(layer) + 1}.{tensor}"
+    raise KeyError(name)
+
+
+MODELS: dict[str, Callable[[Path], None]] = {
+    "minilm": partial(download, "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
+    "minilm-int8": partial(download, "Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
+    "piper": partial(download, "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
+    "kokoro": partial(download, "onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
+    "distilgpt2": distilgpt2,
+    "dinov2-small": dinov2_small,
+    "convnext-tiny": convnext_tiny,
+    "t5-small": t5_small,
+    "whisper-tiny": whisper_tiny,
+    "wav2vec2-base": wav2vec2_base,
+    "resnet18": resnet18,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: {', '.join(MODELS)}")
+    parser.add_argument("--into", type=Path, default=Path(__file__).parent / "real", metavar="FOLDER")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(MODELS):
+        parser.error(f"no model is called {', '.join(sorted(unknown))}; choose from {', '.join(MODELS)}")
+
+    arguments.into.mkdir(parents=True, exist_ok=True)
+    for name in arguments.names or MODELS:
+        path = arguments.into / f"{name}.onnx"
+        if not path.exists():
+            unfinished = path.with_suffix(".part")
+            MODELS[name](unfinished)
+            unfinished.replace(path)
+        print(path, flush=True)
+
+
+if __name__ == "__main__":
+    main()
