@@ -1,0 +1,61 @@
+"""For models built by hand."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+
+from ..errors import OnnxNormError
+from .bodies import define
+from .schema import DOMAIN, OPERATORS
+
+
+def add_node(
+    model: onnx.ModelProto,
+    op_type: str,
+    inputs: Sequence[str | None],
+    outputs: Sequence[str | None],
+    *,
+    name: str | None = None,
+    **attributes: Any,
+) -> None:
+    """Adds one of our operators to the main graph, with the function that lets it run without the plugin.
+
+    `inputs` and `outputs` are value names in the operator's order, with None or "" for an absent one.
+    The inputs must exist already. After an error the model is as it was.
+    """
+    if op_type not in OPERATORS:
+        raise OnnxNormError(f"the operator is {op_type!r}, expected one of {', '.join(OPERATORS)}")
+    kinds = {attribute.name: attribute.kind for attribute in OPERATORS[op_type].attributes}
+    if unknown := sorted(attributes.keys() - kinds):
+        raise OnnxNormError(f"{op_type} has no attribute {unknown[0]!r}, only {', '.join(kinds)}")
+
+    inferred = ir.from_proto(onnx.shape_inference.infer_shapes(model))
+    values = ir.convenience.create_value_mapping(inferred.graph, include_subgraphs=False)
+    for value_name in filter(None, inputs):
+        if value_name not in values:
+            raise OnnxNormError(f"the model has no value named {value_name!r} to be {op_type}'s input")
+    results = [_unclaimed(values, value_name) for value_name in outputs]
+    given = [_attribute(key, kinds[key], value) for key, value in attributes.items() if value is not None]
+    operands = [values[value_name] if value_name else None for value_name in inputs]
+    inferred.graph.append(ir.Node(DOMAIN, op_type, operands, given, outputs=results, name=name))
+    inferred.graph.sort()
+    define(inferred)
+    model.CopyFrom(ir.to_proto(inferred))
+
+
+def _unclaimed(values: dict[str, ir.Value], name: str | None) -> ir.Value:
+    """The value for an output, which the graph's outputs or other nodes may already mention."""
+    if not name or name not in values:
+        return ir.Value(name=name or "")
+    value = values[name]
+    if value.producer() or value.is_graph_input() or value.is_initializer():
+        raise OnnxNormError(f"the model already has a value named {name!r}")
+    return value
+
+
+def _attribute(name: str, kind: type, value: Any) -> ir.Attr:
+    if kind is tuple and not isinstance(value, int | str | float):
+        return ir.AttrInt64s(name, value)
+    return ir.convenience.convert_attribute(name, float(value) if kind is float else value)

@@ -1,0 +1,5 @@
+"""Each operator's definition in standard ONNX, which a model carries so that it also runs without the plugin."""
+
+from .functions import define, our_nodes, our_operator
+
+__all__ = ["define", "our_nodes", "our_operator"]

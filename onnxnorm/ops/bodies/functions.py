@@ -1,0 +1,193 @@
+"""Puts into a model the local function that defines each of our nodes."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import onnx_ir as ir
+
+from ...errors import OnnxNormError
+from ..schema import DOMAIN, DOMAIN_VERSION, DTYPES, OPERATORS, REVISION, Attribute, Operator, Role
+from . import dot, linear, norm
+from .builder import Body
+from .call import Call, Results
+
+_BODIES: dict[str, Callable[[Body, Call], Results]] = {
+    "LayerNorm": norm.layer_norm,
+    "LayerNormGrad": norm.layer_norm_grad,
+    "XWPlusB": linear.xw_plus_b,
+    "XWPlusBGrad": linear.xw_plus_b_grad,
+    "ReduceDot": dot.reduce_dot,
+    "ReduceDotGrad": dot.reduce_dot_grad,
+}
+_OVERLOADS_IR_VERSION = 10
+
+
+def our_operator(named: ir.Node | ir.Function) -> Operator | None:
+    """The operator that a node calls or a function defines, if it is one of ours."""
+    name = named.op_type if isinstance(named, ir.Node) else named.name
+    return OPERATORS.get(name) if named.domain == DOMAIN else None
+
+
+def our_nodes(model: ir.Model) -> Iterator[tuple[ir.Graph | ir.Function, ir.Node]]:
+    """Each node of ours, subgraphs included, with the main graph or function that holds it."""
+    for owner in (model.graph, *model.functions.values()):
+        for node in ir.traversal.RecursiveGraphIterator(owner):
+            if our_operator(node):
+                yield owner, node
+
+
+def define(model: ir.Model) -> None:
+    """Gives every node of ours a body in the model's own opset, and drops the bodies that no node calls.
+
+    Nodes whose bodies come out the same share one overload, named after its content.
+    """
+    functions: dict[ir.OperatorIdentifier, ir.Function] = {}
+    overloads: dict[str, str] = {}
+    for owner, node in our_nodes(model):
+        opset = _standard_opset(owner, model)
+        if (key := _signature(node, opset)) not in overloads:
+            try:
+                function = _function(node, opset)
+            except OnnxNormError as error:
+                raise OnnxNormError(f"{node.op_type} node {node.name!r}: {error}") from None
+            functions[function.identifier()] = function
+            overloads[key] = function.overload
+        node.overload = overloads[key]
+        owner.opset_imports.setdefault(DOMAIN, DOMAIN_VERSION)
+
+    for identifier in [identifier for identifier, old in model.functions.items() if our_operator(old)]:
+        del model.functions[identifier]
+    guards = [_guard(OPERATORS[name]) for name in sorted({name for _, name, _ in functions})]
+    for function in (*(functions[identifier] for identifier in sorted(functions)), *guards):
+        model.functions[function.identifier()] = function
+    if functions:
+        model.opset_imports.setdefault(DOMAIN, DOMAIN_VERSION)
+        _allow_overloads(model)
+
+
+def _standard_opset(owner: ir.Graph | ir.Function, model: ir.Model) -> int:
+    for imports in (model.opset_imports, owner.opset_imports):
+        if opset := imports.get("", imports.get("ai.onnx")):
+            return opset
+    raise OnnxNormError("the model imports no standard opset, which the operators' bodies are written in")
+
+
+def _allow_overloads(model: ir.Model) -> None:
+    if model.ir_version < 4:
+        # These versions list every weight among the inputs. In later ones that would make it overridable.
+        for graph in model.graphs():
+            graph.inputs[:] = [value for value in graph.inputs if not value.is_initializer()]
+    model.ir_version = max(model.ir_version, _OVERLOADS_IR_VERSION)
+
+
+def _signature(node: ir.Node, opset: int) -> str:
+    """All that a body depends on, so that each is built once."""
+    inputs = [value and (value.dtype, value.shape) for value in node.inputs]
+    outputs = [(value.name != "", value.dtype) for value in node.outputs]
+    return repr((node.op_type, opset, list(node.attributes.values()), inputs, outputs))
+
+
+def _function(node: ir.Node, opset: int) -> ir.Function:
+    operator = OPERATORS[node.op_type]
+    _check_ports(node, operator)
+    body = Body(opset, _dtype(node, operator, opset))
+    attributes = {attribute.name: _read(node, attribute) for attribute in operator.attributes}
+    if attributes["revision"] != REVISION:
+        raise OnnxNormError(f"revision is {attributes['revision']}, expected {REVISION}: upgrade onnxnorm")
+
+    formals = [ir.Value(name=port.name) for port in operator.inputs]
+    inputs = {}
+    for port, formal, actual in zip(operator.inputs, formals, node.inputs, strict=False):
+        if actual is not None:
+            formal.shape = actual.shape
+            inputs[port.name] = body.widen(formal) if port.role in (Role.DATA, Role.WEIGHTS) else formal
+    ports = list(zip(operator.outputs, node.outputs, strict=False))
+    wanted = frozenset(port.name for port, actual in ports if actual.name != "")
+    results = _BODIES[operator.name](body, Call(inputs, attributes, wanted))
+
+    outputs = []
+    for port, _ in ports:
+        result = results[port.name] if port.name in wanted else body.filled([0], 0.0)
+        result = body.narrow(result) if port.role == Role.DATA else result
+        outputs.append(result if result.producer() else body.Identity(result))
+    graph = ir.Graph(formals, outputs, nodes=_needed(body, outputs), opset_imports={"": opset})
+    function = ir.Function(DOMAIN, operator.name, graph=graph, attributes=_declared(operator))
+    _name_by_content(function)
+    return function
+
+
+def _check_ports(node: ir.Node, operator: Operator) -> None:
+    for kind, ports, values in (
+        ("input", operator.inputs, node.inputs),
+        ("output", operator.outputs, node.outputs),
+    ):
+        if len(values) > len(ports):
+            raise OnnxNormError(f"there are {len(values)} {kind}s, expected at most {len(ports)}")
+        for index, port in enumerate(ports):
+            value = values[index] if index < len(values) else None
+            if not port.optional and (value is None or value.name == ""):
+                raise OnnxNormError(f"the {kind} {port.name} is absent, expected it")
+
+
+def _dtype(node: ir.Node, operator: Operator, opset: int) -> ir.DataType:
+    ports = (*zip(operator.inputs, node.inputs, strict=False), (operator.outputs[0], node.outputs[0]))
+    known = {value.dtype for port, value in ports if port.role == Role.DATA and value and value.dtype}
+    names = sorted(dtype.numpy().name for dtype in known)
+    if len(names) != 1 or names[0] not in DTYPES:
+        found = " and ".join(names) or "unknown"
+        raise OnnxNormError(f"the element type is {found}, expected one of {', '.join(DTYPES)}")
+    if opset < (oldest := 13 if names == ["bfloat16"] else 9):
+        raise OnnxNormError(f"the opset is {opset}, expected at least {oldest} for {names[0]}")
+    return known.pop()
+
+
+def _read(node: ir.Node, attribute: Attribute) -> Any:
+    given = node.attributes.get(attribute.name)
+    if given is None:
+        return attribute.default
+    if given.is_ref():
+        raise OnnxNormError(f"{attribute.name} refers to an attribute of its function, expected a value")
+    value = given.value
+    if attribute.kind is tuple and given.type in (ir.AttributeType.INT, ir.AttributeType.INTS):
+        return (value,) if given.type == ir.AttributeType.INT else tuple(value)
+    if attribute.kind is tuple or not isinstance(value, attribute.kind):
+        expected = "ints" if attribute.kind is tuple else attribute.kind.__name__
+        raise OnnxNormError(f"{attribute.name} has the type {given.type.name.lower()}, expected {expected}")
+    if attribute.choices and value not in attribute.choices:
+        raise OnnxNormError(f"{attribute.name} is {value!r}, expected one of {', '.join(attribute.choices)}")
+    return value
+
+
+def _needed(body: Body, outputs: list[ir.Value]) -> list[ir.Node]:
+    """The nodes that the outputs depend on: onnxruntime would run the others too."""
+    live = set(outputs)
+    for node in reversed(body.tape.nodes):
+        if node.outputs[0] in live:
+            live.update(value for value in node.inputs if value)
+    return [node for node in body.tape.nodes if node.outputs[0] in live]
+
+
+def _declared(operator: Operator) -> list[ir.Attr]:
+    return [ir.Attr(attribute.name, ir.AttributeType.UNDEFINED, None) for attribute in operator.attributes]
+
+
+def _name_by_content(function: ir.Function) -> None:
+    for value in (*function.inputs, *(node.outputs[0] for node in function)):
+        value.shape = None  # one caller's, and the function serves many
+    for index, node in enumerate(function):
+        node.name, node.outputs[0].name = None, f"v{index}"
+    content = ir.serde.serialize_function(function).SerializeToString(deterministic=True)
+    function.overload = hashlib.sha256(content).hexdigest()[:12]
+
+
+def _guard(operator: Operator) -> ir.Function:
+    """The last overload, which no node calls.
+
+    Up to 1.26, onnxruntime runs the last body of a name for every overload. This one makes it refuse the model.
+    """
+    inputs = [ir.Value(name=port.name) for port in operator.inputs]
+    outputs = [ir.Value(name=f"v{index}") for index in range(len(operator.outputs))]
+    refusal = ir.Node(DOMAIN, "NeedsOnnxRuntime_1_27_OrOnnxNorm", inputs, outputs=outputs)
+    graph = ir.Graph(inputs, outputs, nodes=[refusal], opset_imports={DOMAIN: DOMAIN_VERSION})
+    return ir.Function(DOMAIN, operator.name, "guard", graph=graph, attributes=_declared(operator))

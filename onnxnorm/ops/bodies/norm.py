@@ -1,0 +1,127 @@
+"""LayerNorm and its gradient."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from ...errors import OnnxNormError
+from .activations import ACTIVATIONS
+from .builder import Body
+from .call import Call, Results
+from .sets import Sets
+
+
+class _Moments(NamedTuple):
+    deviations: ir.Value
+    mean: ir.Value
+    variance: ir.Value
+
+
+def layer_norm(body: Body, call: Call) -> Results:
+    x, scale, bias = call.inputs["X"], call.inputs.get("Scale"), call.inputs.get("Bias")
+    total = body.Add(x, call.inputs["Residual"]) if "Residual" in call.inputs else x
+    sets = Sets(body, x, call.attributes)
+    results = {"Sum": total}
+    if set_shape := _plain_set_shape(body, call, sets):
+        gain, offset = body.filled(set_shape, 1.0), body.filled(set_shape, 0.0)
+        if scale is not None and scale.shape == set_shape:
+            gain, scale = scale, None
+        if scale is None and bias is not None and bias.shape == set_shape:
+            offset, bias = bias, None
+        y = _plain_norm(body, call, total, len(set_shape), gain, offset)
+    else:
+        moments = _moments(body, call, sets, sets.view(total))
+        y = sets.unview(body.Div(moments.deviations, _root(body, call, moments.variance)))
+        occupied = body.Cast(body.Size(x), to=ir.DataType.BOOL)
+        for name, statistic in (("Mean", moments.mean), ("Variance", moments.variance)):
+            results[name] = body.Reshape(body.Where(occupied, statistic, 0.0), [-1])
+    for op, parameter in ((body.Mul, scale), (body.Add, bias)):
+        if parameter is not None:
+            y = sets.apply(op, y, parameter)
+    return {"Y": ACTIVATIONS[call.attributes["activation"]](body, y), **results}
+
+
+def layer_norm_grad(body: Body, call: Call) -> Results:
+    dy, x = call.inputs["dY"], call.inputs["X"]
+    scale, bias = call.inputs.get("Scale"), call.inputs.get("Bias")
+    sets = Sets(body, x, call.attributes)
+    deviations, mean, variance = _moments(body, call, sets, sets.view(x))
+    per_set = body.Shape(mean)
+    if "Mean" in call.inputs and call.attributes["center"]:
+        deviations = body.Sub(sets.view(x), body.reshape(call.inputs["Mean"], per_set))
+    if "Variance" in call.inputs:
+        variance = body.reshape(call.inputs["Variance"], per_set)
+    root = _root(body, call, variance)
+    normalised = body.Div(deviations, root)
+
+    g = sets.view(dy if scale is None else sets.apply(body.Mul, dy, scale))
+    dx = body.Sub(g, body.Mul(normalised, sets.reduce("Mean", body.Mul(g, normalised))))
+    if call.attributes["center"]:
+        dx = body.Sub(dx, sets.reduce("Mean", g))
+    results = {"dX": sets.unview(body.Div(dx, root))}
+    if "dScale" in call.wanted:
+        results["dScale"] = sets.sum_onto(body.Mul(dy, sets.unview(normalised)), scale or bias)
+    if "dBias" in call.wanted:
+        results["dBias"] = sets.sum_onto(dy, bias or scale)
+    return results
+
+
+def _moments(body: Body, call: Call, sets: Sets, x: ir.Value) -> _Moments:
+    if call.attributes["center"]:
+        # Clamped, the first estimate is exact for a constant set. A second pass recovers what it rounded away.
+        rough = body.Max(body.Min(sets.reduce("Mean", x), sets.reduce("Max", x)), sets.reduce("Min", x))
+        shifted = body.Sub(x, rough)
+        remainder = sets.reduce("Mean", shifted)
+        x, mean = body.Sub(shifted, remainder), body.Add(rough, remainder)
+    variance = sets.reduce("Mean", body.Mul(x, x))
+    return _Moments(
+        x, mean if call.attributes["center"] else body.filled(body.Shape(variance), 0.0), variance
+    )
+
+
+def _root(body: Body, call: Call, variance: ir.Value) -> ir.Value:
+    """`sqrt(variance + epsilon)`, with infinity for 0 so that dividing by it gives 0."""
+    epsilon = call.attributes["epsilon"]
+    if not 0 <= epsilon < math.inf:
+        raise OnnxNormError(f"epsilon is {epsilon}, expected a finite value of at least 0")
+    if epsilon:
+        return body.Sqrt(body.Add(variance, epsilon))
+    root = body.Sqrt(variance)
+    return body.Where(body.Less(root, float(np.finfo(body.arithmetic.numpy()).tiny)), math.inf, root)
+
+
+def _plain_set_shape(body: Body, call: Call, sets: Sets) -> list[int] | None:
+    """The shape of a set, if onnxruntime's own norm gives this node's result: it fails on empty sets."""
+    shape, attributes, count = sets.x.shape, call.attributes, len(sets.axes)
+    if (
+        body.arithmetic != ir.DataType.FLOAT
+        or not 0 < attributes["epsilon"] < math.inf
+        or call.wanted & {"Mean", "Variance"}
+        or sets.begin is None
+        or sets.group > 1
+        or (sets.per_channel and [sets.channel] != sets.axes)
+    ):
+        return None
+    # What onnxruntime has to fuse first, it gets right only over the last axis of several.
+    if not (attributes["center"] and body.opset >= 17) and (count > 1 or sets.begin == 0):
+        return None
+    candidates = [] if shape is None else [shape[sets.begin :]]
+    if count == 1 and (scale := call.inputs.get("Scale")) and scale.shape and scale.shape[-1] != 1:
+        candidates.append(scale.shape[-1:])
+    for dims in candidates:
+        if len(sizes := [size for size in dims if isinstance(size, int) and size > 0]) == len(dims):
+            return sizes
+    return None
+
+
+def _plain_norm(body: Body, call: Call, x: ir.Value, count: int, scale: ir.Value, bias: ir.Value) -> ir.Value:
+    """A norm over the last `count` axes as PyTorch exports it, which every runtime recognises."""
+    epsilon, center = call.attributes["epsilon"], call.attributes["center"]
+    if center and body.opset >= 17:
+        return body.LayerNormalization(x, scale, bias, axis=-count, epsilon=epsilon)
+    if center:
+        x = body.Sub(x, body.reduce("Mean", x, [-1]))
+    y = body.Mul(body.Div(x, _root(body, call, body.reduce("Mean", body.Pow(x, 2.0), [-1]))), scale)
+    return body.Add(y, bias) if center or "Bias" in call.inputs else y

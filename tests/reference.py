@@ -1,0 +1,170 @@
+"""The six operators in plain float64 NumPy.
+
+Inputs come in the operator's order with None for an absent one, and each function returns all its outputs.
+"""
+
+import math
+
+import numpy as np
+
+from onnxnorm.ops import packing
+from onnxnorm.ops.schema import WeightsFormat
+
+_erfc = np.vectorize(math.erfc, otypes=[np.float64])
+
+ACTIVATIONS = {
+    "none": lambda x: x,
+    "relu": lambda x: np.maximum(x, 0),
+    "gelu": lambda x: x / 2 * _erfc(-x / math.sqrt(2)),
+    "gelu_tanh": lambda x: x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))),
+    "silu": lambda x: x / (1 + np.exp(-x)),
+}
+
+
+def wide(array):
+    return np.asarray(array).astype(np.float64)
+
+
+class Sets:
+    """The flat position in X of every element of every set: `members[set, element]`."""
+
+    def __init__(self, shape, axis=None, begin_norm_axis=None, group=1, channel_axis=None):
+        rank = len(shape)
+        if axis is None:
+            begin = (1 if group > 1 else -1) if begin_norm_axis is None else begin_norm_axis
+            axis = range(begin % rank, rank)
+        axes = sorted(int(each) % rank for each in np.atleast_1d(axis))
+        self.shape, self.channel_axis = shape, channel_axis
+        self.trailing = axes == list(range(axes[0], rank))
+        if group > 1:
+            cut = 1 if channel_axis is None else channel_axis % rank
+            shape = (*shape[:cut], group, shape[cut] // group, *shape[cut + 1 :])
+            axes = [each + (each >= cut) for each in axes]
+        kept = [each for each in range(len(shape)) if each not in axes]
+        count, self.size = (math.prod(shape[each] for each in part) for part in (kept, axes))
+        positions = np.arange(math.prod(shape)).reshape(shape)
+        self.members = positions.transpose(kept + axes).reshape(count, self.size)
+
+    def gather(self, like_x):
+        return like_x.ravel()[self.members]
+
+    def scatter(self, rows):
+        flat = np.empty(self.members.size, rows.dtype)
+        flat[self.members] = rows
+        return flat.reshape(self.shape)
+
+    def mean(self, rows):
+        return rows.sum(axis=1, keepdims=True) / max(self.size, 1)
+
+    def spread(self, parameter):
+        """Scale or Bias with one value for each element, by the first of the three rules that applies."""
+        if parameter.ndim == 1 and self.channel_axis is not None:
+            after = len(self.shape) - 1 - self.channel_axis % len(self.shape)
+            parameter = parameter.reshape(len(parameter), *[1] * after)
+        elif parameter.ndim == 1 and self.trailing and len(parameter) == self.size:
+            return np.broadcast_to(parameter, self.members.shape)
+        return self.gather(np.broadcast_to(parameter, self.shape))
+
+    def sum_onto(self, rows, parameter):
+        if parameter is None:
+            return rows.sum(axis=0)
+        shape = np.shape(parameter)
+        owners = self.spread(np.arange(math.prod(shape)).reshape(shape))
+        return wide(np.bincount(owners.ravel(), rows.ravel(), math.prod(shape))).reshape(shape)
+
+
+def _statistics(sets, rows, center):
+    # Measured from the first element, a constant set has exactly its value as the mean.
+    first = rows[:, :1].sum(axis=1, keepdims=True)
+    mean = first + sets.mean(rows - first) if center else np.zeros_like(first)
+    return mean, sets.mean((rows - mean) ** 2)
+
+
+def _over_root(rows, variance, epsilon):
+    root = np.sqrt(variance + float(np.float32(epsilon)))  # ONNX stores a float attribute in 32 bits
+    return np.where(root == 0, 0, rows / root)
+
+
+@np.errstate(all="ignore")
+def layer_norm(
+    x, scale=None, bias=None, residual=None, *, epsilon=1e-5, center=1, activation="none", **layout
+):
+    total = wide(x) if residual is None else wide(x) + wide(residual)
+    sets = Sets(total.shape, **layout)
+    rows = sets.gather(total)
+    mean, variance = _statistics(sets, rows, center)
+    y = _over_root(rows - mean, variance, epsilon)
+    if scale is not None:
+        y = y * sets.spread(wide(scale))
+    if bias is not None:
+        y = y + sets.spread(wide(bias))
+    return sets.scatter(ACTIVATIONS[activation](y)), mean.ravel(), variance.ravel(), total
+
+
+@np.errstate(all="ignore")
+def layer_norm_grad(
+    dy, x, scale=None, bias=None, mean=None, variance=None, *, epsilon=1e-5, center=1, **layout
+):
+    sets = Sets(np.shape(x), **layout)
+    dy, rows = sets.gather(wide(dy)), sets.gather(wide(x))
+    own_mean, own_variance = _statistics(sets, rows, center)
+    mean = own_mean if mean is None or not center else wide(mean).reshape(own_mean.shape)
+    variance = own_variance if variance is None else wide(variance).reshape(own_mean.shape)
+    normalised = _over_root(rows - mean, variance, epsilon)
+    g = dy if scale is None else dy * sets.spread(wide(scale))
+    dx = g - (sets.mean(g) if center else 0) - normalised * sets.mean(g * normalised)
+    return (
+        sets.scatter(_over_root(dx, variance, epsilon)),
+        sets.sum_onto(dy * normalised, bias if scale is None else scale),
+        sets.sum_onto(dy, scale if bias is None else bias),
+    )
+
+
+@np.errstate(all="ignore")
+def xw_plus_b(
+    x, w, b=None, residual=None, w_scale=None, *, activation="none", weights_format=0, weights_shape=None
+):
+    if weights_format == WeightsFormat.NK:
+        w = np.transpose(w)
+    elif weights_format == WeightsFormat.PANELS:
+        w = packing.unpack(w, weights_shape[1])
+    elif weights_format == WeightsFormat.INT16:
+        w = packing.dequantize(w, w_scale, *weights_shape)
+    y = ACTIVATIONS[activation](wide(x) @ wide(w) + (0 if b is None else wide(b)))
+    return (y if residual is None else y + wide(residual),)
+
+
+@np.errstate(all="ignore")
+def xw_plus_b_grad(dy, x, w, *, weights_format=0):
+    dy, x, w = wide(dy), wide(x), wide(w)
+    leading = tuple(range(x.ndim - 1))
+    dw = np.tensordot(x, dy, (leading, leading))
+    dx, dw = (dy @ w, dw.T) if weights_format == WeightsFormat.NK else (dy @ w.T, dw)
+    return dx, dw, dy.sum(axis=leading)
+
+
+def _summed_axes(axes, axis):
+    chosen = axis if axes is None else axes
+    return None if chosen is None else tuple(int(each) for each in np.ravel(chosen)) or None
+
+
+@np.errstate(all="ignore")
+def reduce_dot(x, y, axes=None, *, axis=None, keepdims=0):
+    return (np.asarray(np.sum(wide(x) * wide(y), _summed_axes(axes, axis), keepdims=bool(keepdims))),)
+
+
+@np.errstate(all="ignore")
+def reduce_dot_grad(dz, x, y, axes=None, *, axis=None, keepdims=0):
+    dz, x, y = wide(dz), wide(x), wide(y)
+    dz = dz.reshape(() if dz.size == 1 else x.sum(_summed_axes(axes, axis), keepdims=True).shape)
+    return np.asarray(y * dz), np.asarray(x * dz)
+
+
+BY_OPERATOR = {
+    "LayerNorm": layer_norm,
+    "LayerNormGrad": layer_norm_grad,
+    "XWPlusB": xw_plus_b,
+    "XWPlusBGrad": xw_plus_b_grad,
+    "ReduceDot": reduce_dot,
+    "ReduceDotGrad": reduce_dot_grad,
+}
