@@ -1,0 +1,143 @@
+"""Finds what a conversion replaced, from the two models alone.
+
+A value that survives conversion keeps its name. So around each of our nodes lies a border of names that
+both models have, and within it the two must compute the same.
+"""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from ..ops.schema import DOMAIN, OPERATORS, WeightsFormat
+from .comparison import BOUNDS, FAST_BOUND
+from .excerpts import Excerpt, names, reads, subgraphs
+
+_RANDOM = {
+    "Bernoulli",
+    "Multinomial",
+    "RandomNormal",
+    "RandomNormalLike",
+    "RandomUniform",
+    "RandomUniformLike",
+}
+
+
+@dataclass(frozen=True)
+class Piece:
+    name: str
+    original: Excerpt
+    converted: Excerpt
+    nested: bool
+    """Whether it is in a subgraph or a function, where its inputs cannot be observed."""
+
+    @property
+    def bound(self) -> float:
+        return rounding_bound([*self.original.nodes, *self.converted.nodes])
+
+
+def is_ours(node: ir.Node) -> bool:
+    return node.domain == DOMAIN and node.op_type in OPERATORS
+
+
+def is_fast(node: ir.Node) -> bool:
+    return is_ours(node) and node.attributes.get_int("weights_format") == WeightsFormat.INT16
+
+
+def is_random(node: ir.Node) -> bool:
+    if node.op_type == "Dropout" and len(node.inputs) == 3 and (training := node.inputs[2]) is not None:
+        constant = ir.convenience.get_const_tensor(training)
+        return constant is None or bool(constant.numpy().any())
+    return node.op_type in _RANDOM
+
+
+def all_nodes(model: ir.Model) -> Iterator[ir.Node]:
+    """Those in subgraphs and in the user's functions too."""
+    yield from model.graph.all_nodes()
+    for function in model.functions.values():
+        if function.domain != DOMAIN:
+            yield from function.all_nodes()
+
+
+def rounding_bound(nodes: Collection[ir.Node]) -> float:
+    """The bound of the coarsest arithmetic among `nodes`."""
+    dtypes = {value.dtype for node in nodes for value in (*node.inputs, *node.outputs) if value is not None}
+    dtypes |= {ir.DataType(node.attributes.get_int("to") or 0) for node in nodes if node.op_type == "Cast"}
+    bounds = [BOUNDS.get(dtype.numpy().name, 0.0) for dtype in dtypes if dtype]
+    return max([*bounds, FAST_BOUND if any(map(is_fast, nodes)) else 0.0])
+
+
+def find_pieces(original: ir.Model, converted: ir.Model) -> list[Piece]:
+    finder = _Finder(original, converted)
+    pieces = list(finder.search(original.graph, converted.graph, {}))
+    for key, function in converted.functions.items():
+        if key in original.functions and function.domain != DOMAIN:
+            pieces += finder.search(original.functions[key].graph, function.graph, {})
+    return pieces
+
+
+class _Finder:
+    def __init__(self, original: ir.Model, converted: ir.Model) -> None:
+        self._original, self._converted = original, converted
+        self._varying: set[ir.Value] = set()
+
+    def search(self, before: ir.Graph, after: ir.Graph, outer: dict[str, ir.Value]) -> Iterator[Piece]:
+        """The pieces of a pair of graphs and of their subgraphs. `outer` has what `before` can see."""
+        values = outer | _values(before)
+        self._varying |= _downstream(
+            after, self._varying | {v for v in after.inputs if not v.is_initializer()}
+        )
+        border = {name for name, value in _values(after).items() if name in values and value in self._varying}
+        border |= {value.name for value in self._varying if value.name in outer}
+        for node in after:
+            if is_ours(node) and (outputs := _first_shared(node, values)):
+                yield self._cut(node, outputs, before, values, border)
+            for name, graph in subgraphs(node).items():
+                twins = (values[output].producer() for output in names(node.outputs) if output in values)
+                if (twin := next(twins, None)) is not None and name in subgraphs(twin):
+                    yield from self.search(subgraphs(twin)[name], graph, values)
+
+    def _cut(
+        self,
+        node: ir.Node,
+        outputs: list[ir.Value],
+        before: ir.Graph,
+        values: dict[str, ir.Value],
+        border: set[str],
+    ) -> Piece:
+        converted = Excerpt(self._converted, border - set(names(outputs)), outputs)
+        inputs = [values[name] for name in names(converted.inputs) if name in values]
+        # The original may read more, such as a shape that the converter proved. But what it derives from
+        # the inputs, such as a mean that has other readers, it must derive here too.
+        derived = set(names(_downstream(before, inputs))) - set(names(inputs))
+        twins = [values[name] for name in names(outputs)]
+        original = Excerpt(self._original, border - derived - set(names(outputs)), twins)
+        name = node.name or f"{node.op_type} of {names(outputs)[0]}"
+        return Piece(name, original, converted, nested=before is not self._original.graph)
+
+
+def _values(graph: ir.Graph) -> dict[str, ir.Value]:
+    values = (*graph.inputs, *(value for node in graph for value in node.outputs))
+    return {value.name: value for value in values if value.name}
+
+
+def _downstream(graph: ir.Graph, sources: Iterable[ir.Value]) -> set[ir.Value]:
+    """`sources`, and the values of `graph` that depend on them."""
+    reached = set(sources)
+    for node in graph:
+        if not reached.isdisjoint(reads(node)):
+            reached.update(node.outputs)
+    return reached
+
+
+def _first_shared(node: ir.Node, shared: Collection[str]) -> list[ir.Value]:
+    """The nearest values after `node` that have one of the `shared` names."""
+    found, pending = [], list(node.outputs)
+    for value in pending:
+        if value.name in shared:
+            found.append(value)
+        else:
+            pending += (
+                output for user in value.consumers() for output in user.outputs if output not in pending
+            )
+    return found

@@ -1,0 +1,82 @@
+"""Running a model on onnxruntime, with its failures as one-line errors."""
+
+import ctypes
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import onnxruntime as ort
+from onnx import TensorProto
+
+from ..errors import OnnxNormError
+from ..runtime.plugin import register
+
+StrPath = str | os.PathLike[str]
+
+_FATAL_ONLY = 4
+_BFLOAT16 = "tensor(bfloat16)"
+
+
+class RunError(OnnxNormError):
+    """A model could not be loaded or run."""
+
+
+@contextmanager
+def run_errors() -> Iterator[None]:
+    """onnxruntime's exceptions share no base class, and come wrapped in status codes and C++ paths."""
+    try:
+        yield
+    except Exception as error:
+        message = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : |/\S+\.(cc|h):\d+ ", "", str(error))
+        raise RunError(" ".join(message.split())) from error
+
+
+def session_options(*, optimize: bool = True, threads: int = 0, plugin: bool = True) -> ort.SessionOptions:
+    options = ort.SessionOptions()
+    options.log_severity_level = _FATAL_ONLY  # whatever it would log as an error, it also raises
+    options.intra_op_num_threads = threads
+    if not optimize:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if plugin:
+        register(options)
+    return options
+
+
+class Session:
+    """A session on the CPU that takes and gives NumPy arrays, of bfloat16 too."""
+
+    def __init__(self, path: StrPath, options: ort.SessionOptions) -> None:
+        with run_errors():
+            self.native = ort.InferenceSession(
+                os.fspath(path), options, ["CPUExecutionProvider"], enable_fallback=False
+            )
+        outputs = self.native.get_outputs()
+        self._names = [output.name for output in outputs]
+        self._has_bfloat16 = any(port.type == _BFLOAT16 for port in (*self.native.get_inputs(), *outputs))
+
+    def run(self, feeds: Mapping[str, np.ndarray]) -> dict[str, Any]:
+        with run_errors():
+            if self._has_bfloat16:
+                values = {name: _to_ort_value(array) for name, array in feeds.items()}
+                outputs = map(_to_array, self.native.run_with_ort_values(self._names, values))
+            else:
+                outputs = self.native.run(self._names, feeds)
+            return dict(zip(self._names, outputs, strict=True))
+
+
+def _to_ort_value(array: np.ndarray) -> ort.OrtValue:
+    array = np.asarray(array, order="C")
+    if array.dtype == ml_dtypes.bfloat16:
+        return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(array.view(np.uint16), TensorProto.BFLOAT16)
+    return ort.OrtValue.ortvalue_from_numpy(array)
+
+
+def _to_array(value: ort.OrtValue) -> np.ndarray:
+    if value.data_type() == _BFLOAT16:
+        data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+        return np.frombuffer(data, ml_dtypes.bfloat16).reshape(value.shape())
+    return value.numpy().copy()
