@@ -20,7 +20,7 @@ _BODIES: dict[str, Callable[[Body, Call], Results]] = {
     "ReduceDot": dot.reduce_dot,
     "ReduceDotGrad": dot.reduce_dot_grad,
 }
-_OVERLOADS_IR_VERSION = 10
+OVERLOADS_IR_VERSION = 10
 
 
 def our_operator(named: ir.Node | ir.Function) -> Operator | None:
@@ -78,7 +78,7 @@ def _allow_overloads(model: ir.Model) -> None:
         # These versions list every weight among the inputs. In later ones that would make it overridable.
         for graph in model.graphs():
             graph.inputs[:] = [value for value in graph.inputs if not value.is_initializer()]
-    model.ir_version = max(model.ir_version, _OVERLOADS_IR_VERSION)
+    model.ir_version = max(model.ir_version, OVERLOADS_IR_VERSION)
 
 
 def _signature(node: ir.Node, opset: int) -> str:

@@ -1,0 +1,89 @@
+"""From file to file: converting a model, and taking the conversion back."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import onnx_ir as ir
+
+from . import files, verification
+from .converter import Report, rewrite
+from .errors import OnnxNormError
+from .files import StrPath
+from .ops.bodies import inline
+from .verification import Verification
+from .verification.inputs import GivenInputs
+
+OLDEST_OPSET = 9
+
+
+@dataclass
+class Conversion(Report):
+    """What was replaced and left, and how the result was checked: None if it was not."""
+
+    verification: Verification | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**super().to_dict(), "verification": self.verification and self.verification.to_dict()}
+
+
+def convert(
+    source: StrPath,
+    destination: StrPath,
+    precision: str = "full",
+    verify: bool = True,
+    *,
+    inputs: GivenInputs = None,
+    dims: Mapping[str, int] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    tolerance: float | None = None,
+    only: Collection[str] = (),
+    skip: Collection[str] = (),
+    progress: Callable[[str], None] | None = None,
+) -> Conversion:
+    """Writes `source` with our operators in place of its norms and linear layers.
+
+    `destination`, which may be `source`, is replaced only by a whole model that passed verification.
+
+    Args:
+        precision: "full", or "fast" for 16-bit products in the linear layers.
+        verify: Whether to compare the result with the original, raising `MismatchError` if they differ.
+        inputs, dims, shapes, tolerance: How to compare them, as for `onnxnorm.verify`.
+        only, skip: The kinds or node names to convert, or to leave.
+        progress: Called with a description of each step as it starts.
+    """
+    announce = progress or (lambda step: None)
+    announce("Reading the model")
+    model = files.load(source)
+    files.check_destination(destination)
+    check_opset(model)
+    report = rewrite(model, precision=precision, only=only, skip=skip, progress=progress)
+    conversion = Conversion(**vars(report))
+    announce("Writing the converted model")
+    with files.staged(model, destination, source) as draft:
+        del model  # verification loads both files
+        if verify:
+            conversion.verification = verification.verify(
+                source, draft, inputs=inputs, dims=dims, shapes=shapes, tolerance=tolerance, progress=progress
+            )
+    return conversion
+
+
+def restore(source: StrPath, destination: StrPath) -> int:
+    """Writes a converted model in standard operators only, and returns how many nodes that replaced.
+
+    Weights of `precision="fast"` come back as float32 but keep their rounding.
+    """
+    model = files.load(source)
+    count = inline(model)
+    files.save(model, destination, source)
+    return count
+
+
+def check_opset(model: ir.Model) -> None:
+    opset = model.opset_imports.get("", model.opset_imports.get("ai.onnx", OLDEST_OPSET))
+    if opset < OLDEST_OPSET or model.ir_version < 3:
+        raise OnnxNormError(
+            f"the model's opset is {opset if model.opset_imports else 1}, expected at least {OLDEST_OPSET}: "
+            "upgrade it with onnx.version_converter.convert_version(model, 13)"
+        )

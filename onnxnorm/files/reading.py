@@ -1,0 +1,141 @@
+"""Loads a model, or says in one line what is wrong with the file."""
+
+import os
+from collections.abc import Iterator
+from functools import partial
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+from google.protobuf.message import DecodeError
+
+from ..errors import OnnxNormError
+from .tensors import PROTOBUF_LIMIT, data_files, replace_tensors, stored_at
+
+StrPath = str | os.PathLike[str]
+
+_LFS_POINTER = b"version https://git-lfs"
+_MAX_CALL_DEPTH = 100
+_MAX_INLINED_NODES = 10_000_000
+
+
+def load(path: StrPath) -> ir.Model:
+    """Reads an ONNX file. External data is checked, then left on disk and mapped only while it is in use."""
+    path = Path(path)
+    try:
+        if path.exists() and not path.is_file():
+            raise OnnxNormError(f"{path} is {'a folder, ' * path.is_dir()}not a model file")
+        if path.stat().st_size > PROTOBUF_LIMIT:
+            raise OnnxNormError(f"{path} is over 2 GB, which no ONNX file can be: export with external data")
+        return parse(path.read_bytes(), str(path), [path.parent, path.resolve().parent])
+    except FileNotFoundError:
+        raise OnnxNormError(f"{path} does not exist") from None
+    except OSError as error:
+        raise OnnxNormError(f"cannot read {error.filename or path}: {error.strerror}") from error
+
+
+def parse(content: bytes, name: str, folders: list[Path]) -> ir.Model:
+    """Reads a serialised model. Its external data is in the first of `folders`, or linked from it to any."""
+    proto = _decode(content, name)
+    del content
+    if any(graph.sparse_initializer for graph in _graphs(proto.graph)) or proto.training_info:
+        raise OnnxNormError(f"{name} has sparse initializers or training graphs, which are not supported")
+    try:
+        model = ir.serde.deserialize_model(proto)
+    except ir.serde.SerdeError as error:
+        raise OnnxNormError(f"{name} is not a valid ONNX model: {_root_cause(error)}") from error
+    _check_calls(model, name)
+    for root in (model.graph, *model.functions.values()):
+        replace_tensors(root, partial(_attach, name=name, folders=folders, files=data_files(model)))
+    return model
+
+
+def _decode(content: bytes, name: str) -> onnx.ModelProto:
+    if not content:
+        raise OnnxNormError(f"{name} is empty")
+    if content.startswith(_LFS_POINTER):
+        raise OnnxNormError(f"{name} is a Git LFS pointer, not the model: run `git lfs pull`")
+    if content[4:8] == b"ORTM":
+        raise OnnxNormError(f"{name} is in onnxruntime's .ort format: use the .onnx file it was made from")
+    try:
+        proto = onnx.ModelProto.FromString(content)
+    except DecodeError as error:
+        if "depth" in str(error).lower():
+            raise OnnxNormError(f"{name} nests its graphs too deeply to be read") from error
+        proto = onnx.ModelProto()
+    if not (proto.ir_version and proto.HasField("graph") and (proto.opset_import or proto.ir_version < 3)):
+        raise OnnxNormError(f"{name} is not an ONNX model, or is truncated")
+    return proto
+
+
+def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    yield graph
+    for attribute in (attribute for node in graph.node for attribute in node.attribute):
+        for inner in (attribute.g,) if attribute.HasField("g") else attribute.graphs:
+            yield from _graphs(inner)
+
+
+def _root_cause(error: BaseException) -> str:
+    while error.__cause__:
+        error = error.__cause__
+    return " ".join(str(error).split())[:200]
+
+
+def _check_calls(model: ir.Model, name: str) -> None:
+    """Refuses local functions that would never finish inlining."""
+    calls = {
+        identifier: [node.op_identifier() for node in function.all_nodes()]
+        for identifier, function in model.functions.items()
+    }
+    try:
+        order = list(TopologicalSorter(calls).static_order())
+    except CycleError as error:
+        raise OnnxNormError(f"{name} has a recursive function, {error.args[1][0][1]!r}") from None
+    depths: dict[ir.OperatorIdentifier, int] = {}
+    sizes: dict[ir.OperatorIdentifier, int] = {}
+    for caller in order:
+        callees = calls.get(caller, [])
+        depths[caller] = max((depths[callee] + 1 for callee in callees), default=0)
+        sizes[caller] = 1 + sum(sizes[callee] for callee in callees)
+        if depths[caller] > _MAX_CALL_DEPTH or sizes[caller] > _MAX_INLINED_NODES:
+            raise OnnxNormError(f"{name} nests its functions too deeply to be inlined, at {caller[1]!r}")
+
+
+def _attach(tensor: ir.TensorProtocol, name: str, folders: list[Path], files: set[Path]) -> ir.TensorProtocol:
+    if not isinstance(tensor, ir.ExternalTensor):
+        return tensor
+    file = _locate(os.fspath(tensor.location), name, folders)
+    offset = tensor.offset or 0
+    if offset < 0 or tensor.length not in (None, 0, tensor.nbytes):
+        raise OnnxNormError(f"{name} gives the external tensor {tensor.name!r} a wrong offset or length")
+    if file not in files:
+        with file.open("rb") as stream:
+            if stream.read(len(_LFS_POINTER)) == _LFS_POINTER:
+                raise OnnxNormError(f"the external data {file} is a Git LFS pointer: run `git lfs pull`")
+        files.add(file)
+    if (size := file.stat().st_size) < (end := offset + tensor.nbytes):
+        raise OnnxNormError(f"the external data {file} is truncated: {size} bytes, expected at least {end}")
+    # Lazy, because a mapping that stayed open would hold one file descriptor for each tensor.
+    return ir.LazyTensor(
+        partial(stored_at, tensor, str(file), offset),
+        tensor.dtype,
+        tensor.shape,
+        name=tensor.name,
+        doc_string=tensor.doc_string,
+        metadata_props=tensor.metadata_props,
+    )
+
+
+def _locate(location: str, name: str, folders: list[Path]) -> Path:
+    """Links are followed as far as onnxruntime follows them, which covers the Hugging Face cache."""
+    escapes = (
+        "\0" in location or os.path.isabs(location) or Path(os.path.normpath(location)).parts[:1] == ("..",)
+    )
+    if not escapes:
+        file = Path(os.path.realpath(folders[0] / location))
+        if not file.is_file():
+            raise OnnxNormError(f"{name} needs the external data {folders[0] / location}, which is missing")
+        if any(file.is_relative_to(folder.resolve()) for folder in folders):
+            return file
+    raise OnnxNormError(f"{name} has external data outside its own folder, at {location!r}")

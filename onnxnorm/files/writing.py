@@ -1,0 +1,138 @@
+"""Writes a model so that, whenever the process dies, the destination is the old model or the new one.
+
+Two files cannot be replaced at once. So a data file is named after its content and never overwrites a different
+one, and the only step that changes anything is the final rename of the model.
+"""
+
+import hashlib
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+import onnx_ir as ir
+
+from ..errors import OnnxNormError
+from .reading import StrPath
+from .tensors import data_files, needs_data_file, replace_tensors, stored_at
+
+_INLINE_BYTES = 1024  # shape inference cannot read external tensors
+_ALIGNMENT = 64  # onnxruntime maps the file, so this is the alignment that kernels see
+_DIGEST_LENGTH = 12
+
+
+def check_destination(destination: StrPath) -> None:
+    """Fails now on what would only fail after the work is done."""
+    path = Path(destination)
+    if not os.path.isdir(path.parent):
+        raise OnnxNormError(f"cannot write {path}: there is no folder {path.parent}")
+    if os.path.exists(path) and not path.is_file():
+        raise OnnxNormError(
+            f"cannot write {path}: it is {'a folder' if path.is_dir() else 'not a regular file'}"
+        )
+
+
+def save(model: ir.Model, destination: StrPath, source: StrPath | None = None) -> None:
+    """`staged`, with nothing to check."""
+    with staged(model, destination, source):
+        pass
+
+
+@contextmanager
+def staged(model: ir.Model, destination: StrPath, source: StrPath | None = None) -> Iterator[Path]:
+    """Writes `model` to a temporary path, and moves it to `destination` unless the block raises.
+
+    The model is of no further use. The data of `source`, the file it was loaded from, stays unless that is replaced.
+    """
+    destination = Path(destination)
+    check_destination(destination)
+    if destination.resolve() in data_files(model):
+        raise OnnxNormError(f"cannot write {destination}: it holds the model's external data")
+    in_place = source is not None and _entry(Path(source)) == _entry(destination)
+    still_needed = set() if in_place else set(data_files(model))
+    with _explained(destination):
+        scratch = tempfile.TemporaryDirectory(prefix=".onnxnorm-", dir=destination.parent)
+    with scratch as folder:
+        draft = Path(folder, destination.name)
+        with _explained(destination):
+            data = _write_data(model, draft) if needs_data_file(model) else None
+            with _durable(draft) as stream:
+                stream.write(ir.to_proto(model).SerializeToString(deterministic=True))
+        del model
+        yield draft
+        with _explained(destination):
+            if destination.exists():
+                shutil.copymode(destination, draft)
+            if data:
+                still_needed.add(data.replace(destination.with_name(data.name)).resolve())
+            draft.replace(destination)
+    _remove_old_data(destination, still_needed)
+
+
+def _entry(path: Path) -> Path:
+    """The directory entry, which for a link is not the file that it leads to."""
+    return path.parent.resolve() / path.name
+
+
+@contextmanager
+def _explained(destination: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise OnnxNormError(f"cannot write {destination}: {error.strerror or error}") from error
+
+
+class _Stream:
+    """A file that is hashed as it is written. It hides the descriptor, through which tensors would bypass it."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self.size, self.digest = file, 0, hashlib.sha256()
+
+    def write(self, data: bytes) -> None:
+        self.size += self._file.write(data)
+        self.digest.update(data)
+
+
+@contextmanager
+def _durable(path: Path) -> Iterator[BinaryIO]:
+    with path.open("wb") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _write_data(model: ir.Model, draft: Path) -> Path | None:
+    """Moves the large tensors into a file beside `draft`, one at a time."""
+    offsets: dict[ir.TensorProtocol, int] = {}
+    unnamed = draft.with_name(f"{draft.name}.data")
+
+    def write(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+        if tensor.dtype != ir.DataType.STRING and tensor.nbytes >= _INLINE_BYTES and tensor not in offsets:
+            stream.write(bytes(-stream.size % _ALIGNMENT))
+            offsets[tensor] = stream.size
+            tensor.tofile(stream)  # type: ignore[attr-defined]
+        return tensor
+
+    with _durable(unnamed) as file:
+        stream = _Stream(file)
+        replace_tensors(model.graph, write)
+    if not offsets:
+        return None
+    name = f"{draft.name}.{stream.digest.hexdigest()[:_DIGEST_LENGTH]}.data"
+    replace_tensors(
+        model.graph, lambda tensor: stored_at(tensor, name, offsets[tensor]) if tensor in offsets else tensor
+    )
+    return unnamed.replace(draft.with_name(name))
+
+
+def _remove_old_data(destination: Path, still_needed: set[Path]) -> None:
+    """Removes what earlier saves to this path wrote. Other data files may serve other models, and stay."""
+    ours = re.compile(rf"{re.escape(destination.name)}\.[0-9a-f]{{{_DIGEST_LENGTH}}}\.data")
+    with suppress(OSError):  # the new model is in place, so this is no reason to report a failure
+        for file in destination.parent.iterdir():
+            if ours.fullmatch(file.name) and file.resolve() not in still_needed:
+                file.unlink()
