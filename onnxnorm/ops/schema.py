@@ -1,6 +1,7 @@
 """The operators' inputs, outputs and attributes. Converted models store these names, orders and defaults."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
 from typing import Any, NamedTuple
 
@@ -55,11 +56,15 @@ class Attribute(NamedTuple):
     choices: tuple[str, ...] = ()
 
 
-class Operator(NamedTuple):
+@dataclass(frozen=True)
+class Operator:
     name: str
-    inputs: tuple[Port, ...]
-    outputs: tuple[Port, ...]
-    attributes: tuple[Attribute, ...]
+    inputs: tuple[Port, ...] = field(compare=False)
+    outputs: tuple[Port, ...] = field(compare=False)
+    attributes: tuple[Attribute, ...] = field(compare=False)
+
+    def position(self, attribute: str) -> int:
+        return [each.name for each in self.attributes].index(attribute)
 
     def with_defaults(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Every attribute's value: the given one, else its default."""

@@ -1,0 +1,156 @@
+"""The operators as NumPy functions, on the calling thread. Their attributes are keywords."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .errors import OnnxNormError
+from .ops import schema
+from .runtime.arrays import run
+from .runtime.signatures import Signature
+
+Axis: TypeAlias = int | Sequence[int] | None
+Array: TypeAlias = np.ndarray
+
+_FLOATS = {
+    np.dtype(kind): np.dtype(kind).name for kind in (np.float32, np.float64, np.float16, ml_dtypes.bfloat16)
+}
+
+
+def layer_norm(
+    x: ArrayLike,
+    scale: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    residual: ArrayLike | None = None,
+    *,
+    axis: Axis = None,
+    begin_norm_axis: int | None = None,
+    group: int = 1,
+    channel_axis: int | None = None,
+    epsilon: float = 1e-5,
+    center: bool = True,
+    activation: str | None = None,
+    return_stats: bool = False,
+    return_sum: bool = False,
+) -> Any:
+    """`activation((s - mean) / sqrt(variance + epsilon) * scale + bias)`, where `s = x + residual`.
+
+    Gives that array or, in a tuple after it, the means and variances if `return_stats` and `s` if `return_sum`.
+    """
+    outputs = run(
+        *_alike(schema.LAYER_NORM, x, scale, bias, residual),
+        ("Mean", "Variance") * (not return_stats) + ("Sum",) * (not return_sum),
+        axis=_hashable(axis),
+        begin_norm_axis=begin_norm_axis,
+        group=group,
+        channel_axis=channel_axis,
+        epsilon=epsilon,
+        center=center,
+        activation=activation,
+    )
+    return tuple(outputs) if len(outputs) > 1 else outputs[0]
+
+
+def layer_norm_grad(
+    dy: ArrayLike,
+    x: ArrayLike,
+    scale: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    mean: ArrayLike | None = None,
+    variance: ArrayLike | None = None,
+    *,
+    axis: Axis = None,
+    begin_norm_axis: int | None = None,
+    group: int = 1,
+    channel_axis: int | None = None,
+    epsilon: float = 1e-5,
+    center: bool = True,
+) -> tuple[Array, ...]:
+    """The gradients `(dx, dscale, dbias)` of `layer_norm`. Statistics that are not given are computed again."""
+    signature, (x, dy, scale, bias) = _alike(schema.LAYER_NORM_GRAD, x, dy, scale, bias)
+    statistics = _as(schema.arithmetic_dtype(signature.dtype), [_real(mean), _real(variance)])
+    outputs = run(
+        signature,
+        [dy, x, scale, bias, *statistics],
+        (),
+        axis=_hashable(axis),
+        begin_norm_axis=begin_norm_axis,
+        group=group,
+        channel_axis=channel_axis,
+        epsilon=epsilon,
+        center=center,
+    )
+    return tuple(outputs)
+
+
+def xw_plus_b(
+    x: ArrayLike,
+    w: ArrayLike,
+    b: ArrayLike | None = None,
+    residual: ArrayLike | None = None,
+    *,
+    activation: str | None = None,
+    weights_format: int = 0,
+) -> Array:
+    """`activation(x @ w + b) + residual`. With `weights_format=1`, `w` is `[N, K]`."""
+    if _is_transposed(w) and weights_format in (0, 1):  # `w.T` needs no copy
+        w, weights_format = np.transpose(w), 1 - weights_format
+    operands = _alike(schema.XW_PLUS_B, x, w, b, residual)
+    return run(*operands, (), activation=activation, weights_format=weights_format)[0]
+
+
+def xw_plus_b_grad(
+    dy: ArrayLike, x: ArrayLike, w: ArrayLike, *, weights_format: int = 0
+) -> tuple[Array, ...]:
+    """The gradients `(dx, dw, db)` of `x @ w + b`."""
+    signature, (x, dy, w) = _alike(schema.XW_PLUS_B_GRAD, x, dy, w)
+    return tuple(run(signature, [dy, x, w], (), weights_format=weights_format))
+
+
+def reduce_dot(x: ArrayLike, y: ArrayLike, axis: Axis = None, keepdims: bool = False) -> Array:
+    """`(x * y).sum(axis, keepdims=keepdims)`."""
+    return run(*_alike(schema.REDUCE_DOT, x, y), (), axis=_hashable(axis), keepdims=keepdims)[0]
+
+
+def reduce_dot_grad(
+    dz: ArrayLike, x: ArrayLike, y: ArrayLike, axis: Axis = None, keepdims: bool = False
+) -> tuple[Array, ...]:
+    """The gradients `(dx, dy)` of `reduce_dot`."""
+    signature, (x, y, dz) = _alike(schema.REDUCE_DOT_GRAD, x, y, dz)
+    return tuple(run(signature, [dz, x, y], (), axis=_hashable(axis), keepdims=keepdims))
+
+
+def _alike(operator: schema.Operator, x: ArrayLike, *others: ArrayLike | None) -> tuple[Signature, list[Any]]:
+    """All in the widest float type among the arrays. Lists and integers follow, but count as float64 for `x`."""
+    arrays = [_real(x), *map(_real, others)]
+    if arrays[0] is None:
+        raise OnnxNormError("x is None, expected an array")
+    dtypes = {_FLOATS.get(arrays[0].dtype.newbyteorder("="), "float64")}
+    dtypes.update(_FLOATS.get(other.dtype) for other in others if isinstance(other, np.ndarray))
+    dtypes.discard(None)
+    dtype = dtypes.pop() if len(dtypes) == 1 else "float64" if "float64" in dtypes else "float32"
+    return Signature(operator, dtype), _as(dtype, arrays)
+
+
+def _real(operand: ArrayLike | None) -> Array | None:
+    if operand is None:
+        return None
+    array = np.asarray(operand)
+    if array.dtype.kind not in "biuf" and array.dtype not in _FLOATS:
+        raise OnnxNormError(f"an operand has dtype {array.dtype}, expected real numbers")
+    return array
+
+
+def _as(dtype: str, arrays: list[Array | None]) -> list[Array | None]:
+    return [None if array is None else np.asarray(array, dtype, order="C") for array in arrays]
+
+
+def _is_transposed(w: ArrayLike) -> bool:
+    return isinstance(w, np.ndarray) and w.ndim == 2 and w.flags.f_contiguous and not w.flags.c_contiguous
+
+
+def _hashable(axis: Axis) -> Any:
+    return tuple(np.ravel(axis).tolist()) if isinstance(axis, list | range | np.ndarray) else axis

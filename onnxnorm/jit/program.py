@@ -1,0 +1,145 @@
+"""A unit of compilation, and the place in it where code is being written."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from itertools import count
+from typing import Any
+
+import llvmlite.binding as llvm
+from llvmlite import ir
+
+from .targets import Target, host_architecture
+
+POINTER = ir.PointerType()
+WORD = ir.IntType(64)
+
+_serial_numbers = count()
+_program: ContextVar[Program] = ContextVar("program")
+_frame: ContextVar[Frame] = ContextVar("frame")
+
+
+class Program:
+    """The functions and constants defined inside `with Program(target):`."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.module = ir.Module()
+        self.subroutines: dict[Hashable, Any] = {}
+
+    def __enter__(self) -> Program:
+        self._token = _program.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _program.reset(self._token)
+
+    def load(self, *symbols: str) -> list[int]:
+        """Compiles into this process, for good, and gives the addresses of `symbols`."""
+        builder = llvm.JITLibraryBuilder().add_object_img(self.object_code()).add_current_process()
+        for symbol in symbols:
+            builder.export_symbol(symbol)
+        library = builder.link(_linker(), f"program{next(_serial_numbers)}")
+        library.detach()  # onnxruntime may call the code until the process ends
+        return [library[symbol] for symbol in symbols]
+
+    def object_code(self) -> bytes:
+        module, machine = self._optimised()
+        return machine.emit_object(module)
+
+    def assembly(self) -> str:
+        module, machine = self._optimised()
+        return machine.emit_assembly(module)
+
+    def _optimised(self) -> tuple[llvm.ModuleRef, llvm.TargetMachine]:
+        machine = _machine(self.target)
+        self.module.triple, self.module.data_layout = machine.triple, str(machine.target_data)
+        module = llvm.parse_assembly(str(self.module), llvm.create_context())
+        module.verify()
+        # The kernels are vectorised and unrolled as written; LLVM only has to tidy up.
+        options = llvm.create_pipeline_tuning_options(speed_level=1)
+        options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
+        passes = llvm.create_pass_builder(machine, options)
+        passes.getModulePassManager().run(module, passes)
+        return module, machine
+
+
+@cache
+def _linker() -> llvm.LLJIT:
+    return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+
+
+def _machine(target: Target) -> llvm.TargetMachine:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    llvm.initialize_native_asmparser()
+    native = target.architecture == host_architecture()
+    triple = llvm.get_process_triple() if native else f"{target.architecture}-unknown-linux-gnu"
+    features = ",".join(f"+{feature}" for feature in target.features)
+    return llvm.Target.from_triple(triple).create_target_machine(
+        features=features, reloc="pic", codemodel="small"
+    )
+
+
+class Frame:
+    """A function being written. One nested in `parent` reads the parent's values through its first argument."""
+
+    def __init__(self, function: ir.Function, parent: Frame | None = None) -> None:
+        self.function = function
+        self.parent = parent
+        self.captured: dict[Any, Any] = {}
+        self.prologue = ir.IRBuilder(function.append_basic_block())
+        self.builder = ir.IRBuilder(function.append_basic_block())
+        self.prologue.position_before(self.prologue.branch(self.builder.block))
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        token = _frame.set(self)
+        try:
+            yield
+        finally:
+            _frame.reset(token)
+
+    def reach(self, node: Any, owner: Frame | None) -> Any:
+        """`node`, which `owner` computed, as this function sees it."""
+        if owner is None or owner is self:
+            return node
+        assert self.parent and not isinstance(node.type, ir.VectorType), "only scalars enter a task"
+        outer = self.parent.reach(node, owner)
+        if outer not in self.captured:
+            slot = self.prologue.gep(self.function.args[0], [WORD(len(self.captured))], source_etype=WORD)
+            self.captured[outer] = self.prologue.load(slot, typ=node.type)
+        return self.captured[outer]
+
+    def allocate(self, kind: ir.Type, alignment: int) -> Any:
+        slot = self.prologue.alloca(kind)
+        slot.type, slot.align = POINTER, alignment
+        return slot
+
+
+def current_program() -> Program:
+    return _program.get()
+
+
+def current_target() -> Target:
+    return _program.get().target
+
+
+def current_frame() -> Frame:
+    return _frame.get()
+
+
+def builder() -> ir.IRBuilder:
+    return _frame.get().builder
+
+
+def call_named(name: str, result: ir.Type, arguments: Sequence[Any], fixed: int | None = None) -> Any:
+    """Calls an intrinsic or an external function. `fixed` counts a variadic one's fixed parameters."""
+    module = current_program().module
+    if name not in module.globals:
+        parameters = [argument.type for argument in arguments[:fixed]]
+        ir.Function(module, ir.FunctionType(result, parameters, var_arg=fixed is not None), name)
+    return builder().call(module.globals[name], arguments)

@@ -1,0 +1,91 @@
+"""Loops over vectors, and the operations that cross lanes."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from llvmlite import ir
+
+from .control import loop, when
+from .memory import Pointer
+from .program import call_named, current_target
+from .values import Number, Value, lift, llvm_type, minimum, select, size_of
+
+
+class Lanes(NamedTuple):
+    """`width` consecutive elements from `start`, as an index: `y[lanes] = x[lanes]`."""
+
+    start: Number
+    width: int
+    mask: Value | None = None
+
+    @staticmethod
+    def below(stop: Number, start: Number, width: int) -> "Lanes":
+        """Only the lanes that lie below `stop`, which is above `start`."""
+        numbers = Value(ir.Constant(llvm_type("int32", width), list(range(width))))
+        return Lanes(start, width, numbers < minimum(stop - start, width).to("int32"))
+
+    def load(self, pointer: Pointer) -> Value:
+        return (pointer + self.start).load(self.width, self.mask)
+
+    def store(self, pointer: Pointer, value: Number) -> None:
+        (pointer + self.start).store(value, self.width, self.mask)
+
+    def only(self, value: Value) -> Value:
+        """`value` with zeros in the lanes that are off."""
+        return value if self.mask is None else select(self.mask, value, 0)
+
+
+def lanes_of(dtype: str) -> int:
+    """How many elements fill a register."""
+    return current_target().vector_bytes // size_of(dtype)
+
+
+def vectors(count: Number, dtype: str, unroll: int = 1) -> Iterator[Lanes]:
+    """Covers `count` elements, `unroll` registers at a time while they last, then singly, the last one masked."""
+    width = lanes_of(dtype)
+    done: Number = 0
+    for step in dict.fromkeys([width * unroll] if current_target().masks_lanes else [width * unroll, width]):
+        begin, done = done, lift(count) & -step
+        for start in loop(begin, done, step):
+            yield Lanes(start, step)
+    if current_target().masks_lanes and unroll > 1:
+        for start in loop(done, count, width):
+            yield Lanes.below(count, start, width)
+    else:
+        with when(lift(done) < count):
+            yield Lanes.below(count, done, width)
+
+
+def whole_vectors(count: Number, dtype: str) -> Iterator[Lanes]:
+    """Covers `count` elements of padded arrays, so the last vector may run over."""
+    for start in loop(0, count, lanes_of(dtype)):
+        yield Lanes(start, lanes_of(dtype))
+
+
+def transpose(rows: Sequence[Value]) -> list[Value]:
+    """The columns of a square of vectors."""
+    rows, size = list(rows), len(rows)
+    for distance in (
+        1 << bit for bit in range(size.bit_length() - 1)
+    ):  # swaps ever larger off-diagonal squares
+        upper = [size + lane - distance if lane & distance else lane for lane in range(size)]
+        lower = [size + lane if lane & distance else lane + distance for lane in range(size)]
+        for top in (row for row in range(size) if not row & distance):
+            first, second = rows[top], rows[top + distance]
+            rows[top], rows[top + distance] = first.shuffle(upper, second), first.shuffle(lower, second)
+    return rows
+
+
+def dot_pairs(total: Value, left: Value, right: Value) -> Value:
+    """Adds to each int32 lane of `total` the dot product of the two int16 pairs in that lane of the others."""
+    target, bits = current_target(), 32 * total.lanes
+    left, right = left.view("int16"), right.view("int16")
+    if {"avx512vnni", "avxvnni"} & set(target.features):
+        nodes = [total.node, left.node, right.node]
+        return Value(call_named(f"llvm.x86.avx512.vpdpwssd.{bits}", total.node.type, nodes))
+    if target.architecture == "x86_64":
+        name = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}[bits]
+        return total + Value(call_named(f"llvm.x86.{name}", total.node.type, [left.node, right.node]))
+    for half in (range(0, left.lanes, 2), range(1, left.lanes, 2)):
+        total = total + left.shuffle(half).to("int32") * right.shuffle(half).to("int32")
+    return total

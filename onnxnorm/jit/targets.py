@@ -1,0 +1,63 @@
+"""The CPUs that code is generated for."""
+
+from functools import cache
+from typing import NamedTuple
+
+import llvmlite.binding as llvm
+
+
+class Target(NamedTuple):
+    name: str
+    architecture: str
+    features: tuple[str, ...]  # in LLVM's spelling
+    vector_bytes: int
+    tile: tuple[int, int]  # rows and vectors of a matrix product that fit the registers
+
+    @property
+    def masks_lanes(self) -> bool:
+        """Whether a partial vector costs no more than a whole one."""
+        return "avx512bw" in self.features
+
+    @property
+    def for_floats(self) -> "Target":
+        """The plainest target that gives the same code where there are no integer dot products."""
+        return TARGETS[self.name.removesuffix("vnni")]
+
+    @property
+    def converts_float16(self) -> bool:
+        return "f16c" in self.features or "neon" in self.features
+
+
+_AVX2 = ("avx2", "fma", "f16c", "bmi2")
+_AVX512 = (*_AVX2, "avx512f", "avx512vl", "avx512bw", "avx512dq")
+
+# Best first: a CPU takes the first row whose features it has.
+TARGETS = {
+    target.name: target
+    for target in (
+        Target("avx512vnni", "x86_64", (*_AVX512, "avx512vnni"), 64, (6, 4)),
+        Target("avx512", "x86_64", _AVX512, 64, (6, 4)),
+        Target("avx2vnni", "x86_64", (*_AVX2, "avxvnni"), 32, (6, 2)),
+        Target("avx2", "x86_64", _AVX2, 32, (6, 2)),
+        Target("generic", "x86_64", (), 16, (4, 2)),
+        Target("neon", "aarch64", ("neon",), 16, (5, 4)),
+    )
+}
+
+
+def host_architecture() -> str:
+    return llvm.get_process_triple().split("-")[0].replace("arm64", "aarch64")
+
+
+@cache
+def host_targets() -> tuple[Target, ...]:
+    """The targets that this machine can execute, best first."""
+    if "windows" in llvm.get_process_triple():  # the code calls the C library by its POSIX names
+        return ()
+    # Every aarch64 CPU has NEON, though LLVM does not list it on all systems.
+    present = {"neon"} | {name for name, has in llvm.get_host_cpu_features().items() if has}
+    return tuple(
+        target
+        for target in TARGETS.values()
+        if target.architecture == host_architecture() and present.issuperset(target.features)
+    )

@@ -1,0 +1,1 @@
+"""The arithmetic, on pointers, sizes and strides."""

@@ -1,0 +1,74 @@
+"""The activation functions, to the precision of the vector they are given."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+
+from numpy.polynomial import Chebyshev, Polynomial
+
+from ..jit import Value, clamp, maximum, minimum
+
+_LOG2_E = math.log2(math.e)
+
+
+def relu(x: Value) -> Value:
+    return maximum(x, 0)
+
+
+def silu(x: Value) -> Value:
+    return x / (1 + _exp2(x * -_LOG2_E))
+
+
+def gelu_tanh(x: Value) -> Value:
+    slope = -2 * _LOG2_E * math.sqrt(2 / math.pi)  # (1 + tanh(u)) / 2 is the sigmoid of 2u
+    return x / (1 + _exp2(x * (x * x * (0.044715 * slope) + slope)))
+
+
+def gelu(x: Value) -> Value:
+    """relu(x) less |x| times the normal distribution's tail beyond |x|: nothing cancels on either side."""
+    reach, degree = (6, 7) if x.dtype == "float32" else (9, 20)  # beyond `reach` the tail is below rounding
+    distance = minimum(abs(x), reach)
+    ratio = _polynomial(8 / (distance + 4) - 1.4, _tail_over_density, 8 / (reach + 4) - 1.4, 0.6, degree)
+    return relu(x) - distance * ratio * _exp2(x * x * (-_LOG2_E / 2))
+
+
+ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
+    "none": lambda x: x,
+    "relu": relu,
+    "gelu": gelu,
+    "gelu_tanh": gelu_tanh,
+    "silu": silu,
+}
+
+
+def _tail_over_density(u: float) -> float:
+    """Nearly straight in this variable, so a short polynomial fits."""
+    distance = 8 / (u + 1.4) - 4
+    return math.erfc(distance / math.sqrt(2)) / 2 * math.exp(distance**2 / 2)
+
+
+def _exp2(x: Value) -> Value:
+    """Saturates to 0 and to infinity."""
+    integer, mantissa, bias, degree = (
+        ("int32", 23, 127, 5) if x.dtype == "float32" else ("int64", 52, 1023, 11)
+    )
+    x = clamp(x, -bias, bias + 1)
+    rounder = 1.5 * 2**mantissa + bias  # adding it leaves round(x) + bias in the lowest bits
+    rounded = x + rounder
+    power = (rounded.view(integer) << mantissa).view(x.dtype)
+    return _polynomial(x - (rounded - rounder), math.exp2, -0.5, 0.5, degree) * power
+
+
+def _polynomial(x: Value, function: Callable[[float], float], low: float, high: float, degree: int) -> Value:
+    """`function` of an `x` between `low` and `high`."""
+    *rest, second, first = _fit(function, low, high, degree)
+    total = x * first + second
+    for coefficient in reversed(rest):
+        total = total * x + coefficient
+    return total
+
+
+@cache
+def _fit(function: Callable[[float], float], low: float, high: float, degree: int) -> list[float]:
+    series = Chebyshev.interpolate(lambda points: list(map(function, points)), degree, [low, high])
+    return series.convert(kind=Polynomial).coef.tolist()

@@ -1,0 +1,120 @@
+"""The loops around the micro-kernel, for every layout and precision.
+
+A task owns some rows and some strips of columns. It takes each strip a block of W at a time, so that the block stays
+in cache while the rows pass under it, and the next one is prefetched. Blocks are summed apart and then added, which
+also keeps rounding errors small.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ..jit import (
+    Lanes,
+    Pointer,
+    Value,
+    Variable,
+    branch,
+    ceil_div,
+    clamp,
+    current_target,
+    lanes_of,
+    loop,
+    loop_while,
+    maximum,
+    minimum,
+    parallel,
+    round_up,
+    select,
+    size_of,
+    stack,
+    when,
+)
+from ..ops.schema import BLOCK, PANEL
+from .epilogue import Epilogue, Patch
+from .operands import Left, Matrix, Panels, QuantizedLeft, Shape, Strip
+from .resources import Resources
+from .tile import multiply_tile, strip_width
+
+MOST_TILES = 32  # that pass under one block of W
+FEWEST_TILES = 8
+WANTED_TASKS = 16
+TASK_WORK = 1 << 19  # multiplications that are worth handing to another thread
+STREAMING_ROWS = 4  # fewer rows take as long as this many: reading W is the work
+
+
+class Task(NamedTuple):
+    top: Value
+    bottom: Value
+    start: Value
+    stop: Value
+
+
+def gemm(resources: Resources, shape: Shape, left: Left, right: Panels | Matrix, epilogue: Epilogue) -> None:
+    """Y has at least one element."""
+    dtype = epilogue.y.arithmetic
+    tallest, width = current_target().tile[0], strip_width(dtype)
+    for first in loop(0, shape.rows, left.slab):
+        slab = shape._replace(rows=minimum(shape.rows - first, left.slab))
+        left.prepare(first, slab.rows)
+        for task in _tasks(resources, slab, width):
+            sums = stack(dtype, MOST_TILES * tallest * width)
+            # The tiles share out the prefetching of the next block.
+            pace = ceil_div(PANEL * size_of(right.w.dtype), ceil_div(task.bottom - task.top, tallest))
+            for column in loop(task.start, task.stop, width):
+                for k in loop(0, maximum(shape.depth, 1), BLOCK):
+                    strip, last = right.strip(shape, column, k), k + BLOCK >= shape.depth
+                    ahead = Variable(strip.following)
+                    for row, rows in _tiles(task):
+                        totals = sums + (row - task.top) * width
+                        patch = Patch(first + row, rows, column, strip.columns, shape.columns)
+                        with when(last):
+                            epilogue.prefetch(patch)
+                        _add_block(totals, left, row, rows, k, strip, ahead.value, pace)
+                        ahead.value += pace * strip.words
+                        with when(last):
+                            epilogue.write(patch, totals)
+
+
+def _tasks(resources: Resources, shape: Shape, width: int) -> Iterator[Task]:
+    tallest = current_target().tile[0]
+    tiles, strips = ceil_div(shape.rows, tallest), ceil_div(shape.columns, width)
+    for_threads = clamp(tiles // FEWEST_TILES, 1, ceil_div(WANTED_TASKS, strips))
+    height = round_up(ceil_div(shape.rows, maximum(for_threads, ceil_div(tiles, MOST_TILES))), tallest)
+    strip_work = maximum(minimum(height, shape.rows), STREAMING_ROWS) * (shape.depth + PANEL) * width
+    breadth = ceil_div(TASK_WORK, strip_work) * width
+    down, across = ceil_div(shape.rows, height), ceil_div(shape.columns, breadth)
+    for index in parallel(resources.pool, down * across, down * strips * strip_work >= 2 * TASK_WORK):
+        top, start = index // across * height, index % across * breadth
+        yield Task(top, minimum(top + height, shape.rows), start, minimum(start + breadth, shape.columns))
+
+
+def _tiles(task: Task) -> Iterator[tuple[Value, Value]]:
+    """The first row and the height of each tile. The last two share what is left, so neither is very flat."""
+    tallest, top = current_target().tile[0], Variable(task.top)
+    with loop_while(lambda: top.value < task.bottom):
+        left = task.bottom - top.value
+        rows = select(left <= tallest, left, minimum(ceil_div(left, 2), tallest))
+        yield top.value, rows
+        top.value += rows
+
+
+def _add_block(
+    totals: Pointer, left: Left, row: Value, rows: Value, k: Value, strip: Strip, ahead: Value, pace: Value
+) -> None:
+    width, lanes = strip_width(totals.dtype), lanes_of(totals.dtype)
+    tile = stack(left.rows.dtype, current_target().tile[0] * width)
+    out = tile if strip.steps else tile.where(k > 0, totals)
+    x = left.rows + row * left.stride + k // left.per_word
+    multiply_tile(out, x, left.stride, rows, strip.columns, strip.words, ahead, pace, *strip.vectors)
+    if isinstance(left, QuantizedLeft):
+        for adds in branch(k > 0):
+            for index in loop(rows):
+                step = left.steps(k // BLOCK)[row + index]
+                for vector, steps in enumerate(strip.steps):
+                    at = Lanes(index * width + vector * lanes, lanes)
+                    product = tile[at].to("float32") * steps * step
+                    totals[at] = totals[at] + product if adds else product
+    else:
+        with when(k > 0):
+            for index in loop(rows):
+                totals[Lanes(index * width, width)] += tile[Lanes(index * width, width)]

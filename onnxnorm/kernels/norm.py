@@ -1,0 +1,202 @@
+"""Normalisation and its gradients. Scale and Bias are the axes' first and second broadcast tensors."""
+
+from collections.abc import Callable
+from math import inf
+from typing import NamedTuple
+
+from ..jit import Place, Pointer, Value, Variable, choose, loop, loop_while, maximum, select, stack, when
+from .axes import Axes, Axis, Strides
+from .resources import Resources
+from .traversal import ACROSS_BYTES, PIECE, Block, Site, Traversal
+
+MAX_ATTEMPTS = 4  # a constant set needs three to land on its value exactly
+
+
+class Norm(NamedTuple):
+    """What the forward and backward passes share. Any pointer but `x` may be null."""
+
+    axes: Axes
+    x: Pointer
+    scale: Pointer
+    mean: Pointer
+    variance: Pointer
+    epsilon: Value
+    center: Value
+
+
+class Moments(NamedTuple):
+    """Per-set arrays. The mean is `shift + offset`, which holds more digits than one number would."""
+
+    shift: Pointer
+    offset: Pointer
+    variance: Pointer
+
+    @staticmethod
+    def of(block: Block) -> "Moments":
+        return Moments(block.per_set(), block.per_set("float64"), block.per_set("float64"))
+
+
+class Standardiser(NamedTuple):
+    """Per-set arrays that give a set mean 0 and variance 1."""
+
+    shift: Pointer
+    inv_std: Pointer
+    remainder: Pointer
+
+    def __call__(self, x: Value, at: Value | Place) -> Value:
+        return (x - self.shift[at]) * self.inv_std[at] - self.remainder[at]
+
+
+def layer_norm(
+    resources: Resources,
+    norm: Norm,
+    bias: Pointer,
+    residual: Pointer,
+    y: Pointer,
+    total: Pointer,
+    activation: Callable[[Value], Value],
+) -> None:
+    x, scale, bias = norm.x, _or_constant(norm.scale, 1.0), _or_constant(bias, -0.0)
+
+    def source(at: Site) -> Value:
+        return choose(residual.present, lambda: x[at] + residual[at], lambda: x[at])
+
+    plan = Traversal(resources, norm.axes, x.arithmetic)
+    for block in plan.blocks():
+        moments = Moments.of(block)
+        _measure(block, source, norm.center, moments)
+        standardise = _standardiser(block, moments, norm.epsilon)
+        ahead = select(plan.block_size <= ACROSS_BYTES // 4, block.count * plan.sets.strides.dense, 0)
+        for at in block.elements():
+            value = source(at)
+            at.prefetch(x + ahead)
+            y[at] = activation(standardise(value, at.set) * scale[at.first] + bias[at.second])
+            with when(total.present):
+                total[at] = value
+        with when(norm.mean.present | norm.variance.present):
+            for i in block.slots():
+                moments.offset[i] += moments.shift[i].to("float64")
+            block.save(norm.mean, moments.offset)
+            block.save(norm.variance, moments.variance)
+
+
+def layer_norm_grad(
+    resources: Resources, norm: Norm, dy: Pointer, dx: Pointer, dscale: Pointer, dbias: Pointer
+) -> None:
+    """`dscale` and `dbias` are laid out by the axes' first and second strides, even where there is no Scale."""
+    x, dtype = norm.x, norm.x.arithmetic
+    plan = Traversal(resources, norm.axes, dtype)
+    slots = plan.kept.size()
+    saved = Standardiser(*(resources.allocate(dtype, slots) for _ in Standardiser._fields))
+
+    def scaled(at: Site) -> Value:
+        return choose(norm.scale.present, lambda: dy[at] * norm.scale[at.first], lambda: dy[at])
+
+    for block in plan.blocks():
+        standardise = _standardiser(block, _given_or_measured(block, norm), norm.epsilon)
+        for everywhere, here in zip(saved, standardise, strict=True):
+            block.save_slots(everywhere, here)
+        with when(dx.present):
+            _input_grad(block, norm, standardise, scaled, dx)
+    _parameter_grads(resources, norm, plan.span, saved, dy, dscale, dbias)
+
+
+def _input_grad(
+    block: Block, norm: Norm, standardise: Standardiser, scaled: Callable[[Site], Value], dx: Pointer
+) -> None:
+    def terms(at: Site) -> tuple[Value, Value]:
+        g = scaled(at)
+        return g, g * standardise(norm.x[at], at.set)
+
+    sum_g, sum_gn = block.sums(2, terms)
+    mean_g, mean_gn, size = block.per_set(), block.per_set(), block.plan.set_size.to("float64")
+    for i in block.slots():
+        mean_g[i] = select(norm.center, sum_g[i] / size, 0)
+        mean_gn[i] = sum_gn[i] / size
+    for at in block.elements():
+        n = standardise(norm.x[at], at.set)
+        dx[at] = (scaled(at) - mean_g[at.set] - n * mean_gn[at.set]) * standardise.inv_std[at.set]
+
+
+def _parameter_grads(
+    resources: Resources,
+    norm: Norm,
+    span: Value,
+    saved: Standardiser,
+    dy: Pointer,
+    dscale: Pointer,
+    dbias: Pointer,
+) -> None:
+    """Sums over the axes along which the parameters repeat: once if they have one shape, else once for each."""
+    alike = Variable(True)
+    for axis in norm.axes.each():
+        alike.value &= axis.strides.first == axis.strides.second
+    for turn in loop(select(dscale.present | dbias.present, select(alike.value, 1, 2), 0)):
+        axes = Axes()
+        for size, (dense, per_set, of_scale, of_bias) in norm.axes.each():
+            per_slot = select(dense < span, dense, per_set * span)
+            axes.append(Axis(size, Strides(dense, select(turn == 0, of_scale, of_bias), per_slot)))
+        for block in Traversal(resources, axes, norm.x.arithmetic).blocks():
+            sum_dyn, sum_dy = block.sums(2, lambda at: (dy[at] * saved(norm.x[at], at.first), dy[at]))
+            block.save(dscale.where(turn == 0, Pointer(None)), sum_dyn)
+            block.save(dbias.where(alike.value | (turn == 1), Pointer(None)), sum_dy)
+
+
+def _measure(block: Block, source: Callable[[Site], Value], center: Value, moments: Moments) -> None:
+    """One pass of sums and squares, which is accurate when the shift is near the mean, as 0 usually is.
+
+    For a set where it is not, the pass says so itself, and is repeated from the mean that it found.
+    """
+    shift, offset, variance = moments
+    per_element = 1 / block.plan.set_size.to("float64")
+    slack = select(block.plan.set_size > PIECE, 8.0, 1.0)  # many pieces average their rounding away
+    for i in block.slots():
+        shift[i] = 0
+
+    def terms(at: Site) -> tuple[Value, Value]:
+        deviation = source(at) - shift[at.set]
+        return deviation, deviation * deviation
+
+    attempts, again = Variable(0), Variable(True)
+    with loop_while(lambda: again.value):
+        sums, squares = block.sums(2, terms)
+        attempts.value += 1
+        again.value = False
+        for i in block.slots():
+            mean = select(center, sums[i] * per_element, 0)
+            spread = squares[i] * per_element - mean * mean
+            offset[i], variance[i] = mean, maximum(spread, 0)
+            cancelled = ~((mean * mean <= spread * slack) & (spread < inf)) & (abs(mean) < inf) & (mean != 0)
+            with when(cancelled.any() & (attempts.value < MAX_ATTEMPTS)):
+                shift[i] = shift[i].to("float64") + select(cancelled, mean, 0)
+                again.value = True
+
+
+def _given_or_measured(block: Block, norm: Norm) -> Moments:
+    moments = Moments.of(block)
+    for i in block.slots():
+        moments.shift[i] = moments.offset[i] = moments.variance[i] = 0
+    with when(~norm.variance.present | norm.center & ~norm.mean.present):
+        _measure(block, lambda at: norm.x[at], norm.center, moments)
+    with when(norm.center & norm.mean.present):
+        block.restore(norm.mean, moments.shift)
+        for i in block.slots():
+            moments.offset[i] = 0
+    with when(norm.variance.present):
+        block.restore(norm.variance, moments.variance)
+    return moments
+
+
+def _standardiser(block: Block, moments: Moments, epsilon: Value) -> Standardiser:
+    standardiser = Standardiser(moments.shift, block.per_set(), block.per_set())
+    for i in block.slots():
+        deviation = (moments.variance[i] + epsilon).sqrt()
+        inv_std = select(deviation == 0, 0, 1 / deviation)
+        standardiser.inv_std[i], standardiser.remainder[i] = inv_std, moments.offset[i] * inv_std
+    return standardiser
+
+
+def _or_constant(pointer: Pointer, neutral: float) -> Pointer:
+    constant = stack(pointer.dtype)
+    constant[0] = neutral
+    return pointer.where(pointer.present, constant)

@@ -1,0 +1,192 @@
+"""The two sides of a matrix product, and how each layout is brought into the form that the micro-kernel reads."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..jit import (
+    Lanes,
+    Number,
+    Pointer,
+    Value,
+    branch,
+    ceil_div,
+    lanes_of,
+    lift,
+    loop,
+    minimum,
+    parallel,
+    round_up,
+    select,
+    size_of,
+    stack,
+    subroutine,
+    transpose,
+    vectors,
+    when,
+)
+from ..ops.schema import BLOCK, PANEL
+from .quantize import quantize_block
+from .resources import Resources
+from .tile import strip_width
+
+SLAB_BYTES = 8 << 20  # of X, converted at a time
+SLAB_ROWS = 384  # but at least this many rows, so that W is not read too often
+CHUNK = 16  # rows that a thread converts at a time
+THREADED_ELEMENTS = 64 << 10
+
+
+class Shape(NamedTuple):
+    rows: Value
+    depth: Value
+    columns: Value
+
+
+class Left:
+    """X `[rows, depth]`, or its transpose, as rows of its arithmetic type: in place if it is that already."""
+
+    per_word = 1
+
+    def __init__(
+        self, resources: Resources, shape: Shape, x: Pointer, transposed: Value | None = None
+    ) -> None:
+        self.resources, self.shape, self.x, self.transposed = resources, shape, x, transposed
+        self.copied = lift(transposed if transposed is not None else False) | (x.dtype != x.arithmetic)
+        self._reserve(x.arithmetic, shape.depth)
+
+    def _reserve(self, dtype: str, words: Value) -> None:
+        padded = (
+            round_up(words, PANEL) | PANEL
+        )  # an odd number of cache lines spreads the rows over the cache
+        slab = round_up(SLAB_BYTES // size_of(dtype) // padded + 1, SLAB_ROWS)
+        self.slab = select(self.copied, minimum(slab, round_up(self.shape.rows, CHUNK)), self.shape.rows)
+        self.stride = select(self.copied, padded, words)
+        scratch = self.resources.allocate(dtype, select(self.copied, self.slab * padded, 0))
+        self.rows = scratch.where(self.copied, self.x)
+
+    def prepare(self, first: Value, count: Value) -> None:
+        """Makes `rows` the `count` rows from `first` on."""
+        with when(self.copied):
+            worthwhile = count * self.shape.depth >= THREADED_ELEMENTS
+            for chunk in parallel(self.resources.pool, ceil_div(count, CHUNK), worthwhile):
+                self._convert(first, chunk * CHUNK, minimum((chunk + 1) * CHUNK, count))
+
+    def _convert(self, first: Value, start: Value, stop: Value) -> None:
+        rows, depth, _ = self.shape
+        out, stride = self.rows + start * self.stride, self.stride
+        for transposed in [False] if self.transposed is None else branch(self.transposed):
+            if transposed:
+                _copy_transposed(out, stride, self.x + first + start, rows, depth, stop - start)
+            else:
+                _copy(out, stride, self.x + (first + start) * depth, depth, stop - start, depth)
+
+
+class QuantizedLeft(Left):
+    """X as pairs of int16, with a step for each block of each row."""
+
+    per_word = 2
+
+    def __init__(self, resources: Resources, shape: Shape, x: Pointer) -> None:
+        self.resources, self.shape, self.x, self.copied = resources, shape, x, lift(True)
+        self._reserve("int32", ceil_div(shape.depth, 2))
+        self._steps = resources.allocate("float32", self.slab * ceil_div(shape.depth, BLOCK))
+
+    def steps(self, block: Value) -> Pointer:
+        return self._steps + block * self.slab
+
+    def _convert(self, first: Value, start: Value, stop: Value) -> None:
+        depth = self.shape.depth
+        for row in loop(start, stop):
+            for k in loop(0, depth, BLOCK):
+                integers = (self.rows + row * self.stride).view("int16") + k
+                source = self.x + (first + row) * depth + k
+                self.steps(k // BLOCK)[row] = quantize_block(integers, source, minimum(depth - k, BLOCK))
+
+
+class Strip(NamedTuple):
+    """A block of W's rows, a strip wide."""
+
+    vectors: list[Pointer]
+    words: Value  # its height, in elements
+    columns: Value
+    following: Value  # bytes from here to the block that is needed next
+    steps: Sequence[Value] = ()  # of each vector of int16 columns
+
+
+def _vectors(panels: Pointer, height: Number, column: Number, columns: Value) -> list[Pointer]:
+    """Where each vector of the strip at `column` starts, in panels of `height` rows. Spare ones repeat the last."""
+    lanes = lanes_of(panels.arithmetic)
+    last = (columns - 1) & -lanes
+    starts = (minimum(last, column + offset) for offset in range(0, strip_width(panels.arithmetic), lanes))
+    return [panels + start // PANEL * height * PANEL + start % PANEL for start in starts]
+
+
+class Panels(NamedTuple):
+    """W as the converter stores it, read in place. With `scales`, its elements are pairs of int16."""
+
+    w: Pointer
+    scales: Pointer | None = None
+
+    def strip(self, shape: Shape, column: Value, k: Value) -> Strip:
+        _, depth, columns = shape
+        width, per_word = strip_width(self.w.arithmetic), 1 if self.scales is None else 2
+        height, top = ceil_div(depth, per_word), k // per_word
+        words = minimum(height - top, BLOCK // per_word)
+        next_strip = (column + width) // PANEL - column // PANEL
+        following = select(k + BLOCK < depth, words, next_strip * height - top) * (
+            PANEL * size_of(self.w.dtype)
+        )
+        starts = _vectors(self.w + top * PANEL, height, column, columns)
+        strip = Strip(starts, words, minimum(columns - column, width), following)
+        if self.scales is None:
+            return strip
+        steps = _vectors(self.scales + k // BLOCK * PANEL, ceil_div(depth, BLOCK), column, columns)
+        return strip._replace(steps=[step.load(lanes_of("float32")) for step in steps])
+
+
+class Matrix(NamedTuple):
+    """W `[depth, columns]`, or its transpose, packed a block at a time."""
+
+    w: Pointer
+    transposed: Value
+
+    def strip(self, shape: Shape, column: Value, k: Value) -> Strip:
+        _, depth, columns = shape
+        width = strip_width(self.w.arithmetic)
+        panels = stack(self.w.arithmetic, BLOCK * max(width, PANEL))
+        height, used = minimum(depth - k, BLOCK), minimum(columns - column, width)
+        for transposed in branch(self.transposed):
+            if transposed:
+                for start in loop(0, used, PANEL):
+                    source, count = self.w + (column + start) * depth + k, minimum(used - start, PANEL)
+                    _copy_transposed(panels + start * BLOCK, lift(PANEL), source, depth, count, height)
+            else:
+                for row in loop(height):
+                    source = self.w + (k + row) * columns + column
+                    (source + 16 * columns).prefetch(width)
+                    for lanes in vectors(used, self.w.arithmetic):
+                        start = lift(lanes.start)
+                        (panels + (start // PANEL * BLOCK + row) * PANEL + start % PANEL).store(source[lanes])
+        return Strip(_vectors(panels, BLOCK, 0, used), height, used, lift(0))
+
+
+def _copy(
+    out: Pointer, out_stride: Value, source: Pointer, stride: Value, rows: Value, columns: Value
+) -> None:
+    for row in loop(rows):
+        for lanes in vectors(columns, out.dtype):
+            (out + row * out_stride)[lanes] = (source + row * stride)[lanes]
+
+
+@subroutine
+def _copy_transposed(
+    out: Pointer, out_stride: Value, source: Pointer, stride: Value, rows: Value, columns: Value
+) -> None:
+    """`rows` and `columns` are the source's. `out` is padded to whole vectors both ways."""
+    side = lanes_of(out.dtype)
+    for top in loop(0, rows, side):
+        sources = [source + minimum(top + row, rows - 1) * stride for row in range(side)]
+        for lanes in vectors(columns, out.dtype):
+            for row, vector in enumerate(transpose([each[lanes] for each in sources])):
+                (out + (lanes.start + row) * out_stride)[Lanes(top, side)] = vector

@@ -1,0 +1,35 @@
+"""The rate of multiply-adds that no matrix product can exceed."""
+
+import ctypes
+from functools import cache, reduce
+from operator import add
+from timeit import repeat
+
+from ..jit import Program, Target, Value, Variable, current_target, define, lanes_of, lift, loop
+from ..jit.targets import host_targets
+
+STEPS = 200_000
+
+
+def fma_peak(target: Target | None = None) -> float:
+    """One core's float32 GFLOP/s, from a loop that touches no memory."""
+    target = target or host_targets()[0]
+    spin = ctypes.CFUNCTYPE(ctypes.c_float, ctypes.c_float)(_compiled(target))
+    operations = 2 * STEPS * target.tile[0] * target.tile[1] * target.vector_bytes // 4
+    return operations / min(repeat(lambda: spin(1e-3), number=1, repeat=50)) / 1e9
+
+
+@cache
+def _compiled(target: Target) -> int:
+    with Program(target) as program:
+        define(_spin, "float32", "float32", exported_as="spin")
+    return program.load("spin")[0]
+
+
+def _spin(factor: Value) -> Value:
+    rows, columns = current_target().tile
+    sums = [Variable(lift(start, "float32", lanes_of("float32"))) for start in range(rows * columns)]
+    for _ in loop(STEPS):
+        for total in sums:
+            total.value = total.value * factor + factor
+    return reduce(add, (total.value for total in sums)).fold()

@@ -1,0 +1,12 @@
+"""What a kernel asks of its caller."""
+
+from typing import Protocol
+
+from ..jit import Number, Pointer, Pool
+
+
+class Resources(Protocol):
+    pool: Pool
+
+    def allocate(self, dtype: str, count: Number) -> Pointer:
+        """Scratch memory on a cache line, which the caller frees. Not to be asked for inside a parallel loop."""

@@ -1,0 +1,68 @@
+"""The micro-kernel: a few rows of X times a strip of W, summed in registers."""
+
+from ..jit import (
+    Pointer,
+    Value,
+    Variable,
+    cases,
+    current_target,
+    dot_pairs,
+    lanes_of,
+    lift,
+    loop,
+    minimum,
+    select,
+    size_of,
+    subroutine,
+)
+from ..ops.schema import PANEL
+
+
+def strip_width(dtype: str) -> int:
+    return current_target().tile[1] * lanes_of(dtype)
+
+
+@subroutine
+def multiply_tile(
+    out: Pointer,
+    x: Pointer,
+    x_stride: Value,
+    rows: Value,
+    columns: Value,
+    depth: Value,
+    ahead: Value,
+    pace: Value,
+    *w: Pointer,
+) -> None:
+    """Writes `rows` whole rows of a strip to `out`. Each of `w` is a vector of columns within its panel.
+
+    Meanwhile it prefetches W from `ahead` bytes on, at `pace` bytes a step. int32 elements are pairs of int16.
+    """
+    tallest, widest = current_target().tile
+    lanes = lanes_of(x.dtype)
+    # Few columns take a narrow tile of full height, unless the wide one of just their height is less work.
+    shapes = [(height, widest) for height in range(1, tallest + 1)]
+    choice = rows - 1
+    for width in sorted({widest // 2, 1}, reverse=True):
+        narrower = (columns <= width * lanes) & (rows * widest > tallest * width)
+        choice = select(narrower, len(shapes), choice)
+        shapes.append((tallest, width))
+
+    for chosen in cases(choice, range(len(shapes))):
+        height, width = shapes[chosen]
+        left = [x + (row if width == widest else minimum(rows - 1, row)) * x_stride for row in range(height)]
+        sums = [[Variable(lift(0, x.dtype, lanes)) for _ in w] for _ in left]
+        for k in loop(depth):
+            right = [(vector + k * PANEL).load(lanes) for vector in w[:width]]
+            for vector in w[: width : max(1, 64 // (lanes * size_of(w[0].dtype)))]:
+                (vector.view("int8") + ahead + k * pace).prefetch()
+            for row, totals in zip(left, sums, strict=True):
+                element = lift(row[k], lanes=lanes)
+                for total, weights in zip(totals, right, strict=False):
+                    total.value = _multiply_add(total.value, element, weights)
+        for index, total in enumerate(total for totals in sums for total in totals):
+            (out + index * lanes).store(total.value)
+
+
+def _multiply_add(total: Value, left: Value, right: Value) -> Value:
+    return total + left * right if total.is_float else dot_pairs(total, left, right)

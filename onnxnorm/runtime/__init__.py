@@ -1,0 +1,1 @@
+"""Connects the kernels to their callers: onnxruntime, in this process or through a library, and NumPy."""

@@ -1,0 +1,197 @@
+"""The operators as onnxruntime's `OrtCustomOp`s. One set of callbacks serves all, led by each one's own tables."""
+
+from collections.abc import Callable
+from ctypes import Structure, c_int64, c_void_p, sizeof
+from functools import cache
+
+from ..jit import (
+    Pointer,
+    Record,
+    Value,
+    call,
+    constant_array,
+    define,
+    leave,
+    libc,
+    loop,
+    stack,
+    text,
+    when,
+)
+from ..ops.schema import DOMAIN_VERSION, OPERATORS, Operator, Port
+from . import attributes
+from .abi import ABSENT, Call, Setting
+from .ort_api import API_VERSION, ELEMENT_TYPES, Api, Slot
+from .shapes import Dims
+from .signatures import SIGNATURES
+
+OPERATORS_SYMBOL = "OnnxNormCustomOps"
+
+# OrtCustomOp's callbacks, in its order.
+_CALLBACKS = """
+    CreateKernel GetName GetExecutionProviderType GetInputType GetInputTypeCount GetOutputType GetOutputTypeCount
+    KernelCompute KernelDestroy GetInputCharacteristic GetOutputCharacteristic GetInputMemoryType
+    GetVariadicInputMinArity GetVariadicInputHomogeneity GetVariadicOutputMinArity GetVariadicOutputHomogeneity
+    CreateKernelV2 KernelComputeV2 InferOutputShapeFn GetStartVersion GetEndVersion
+    GetMayInplace ReleaseMayInplace GetAliasMap ReleaseAliasMap
+""".split()  # noqa: SIM905
+
+Resolver = Callable[[Value, Value], Value]
+"""Gives the code for a position in `SIGNATURES` and a value of its shaping attribute, or null."""
+
+
+class _CustomOp(Structure):
+    _fields_ = (
+        ("version", c_int64),
+        ("callbacks", c_void_p * len(_CALLBACKS)),
+        # onnxruntime's part ends here.
+        ("position", c_int64),
+        ("name", c_void_p),
+        ("input_count", c_int64),
+        ("inputs", c_void_p),
+        ("output_count", c_int64),
+        ("outputs", c_void_p),
+        ("attribute_count", c_int64),
+        ("attributes", c_void_p),
+        ("shaping_attribute", c_int64),
+    )
+
+
+class _Port(Structure):
+    _fields_ = (("element_type", c_int64), ("optional", c_int64))
+
+
+class _Kernel(Structure):
+    """A node of a session. It never changes, so any number of runs may share it."""
+
+    _fields_ = (
+        ("api", c_void_p),
+        ("code", c_void_p),
+        ("input_count", c_int64),
+        ("settings", Setting * max(len(operator.attributes) for operator in OPERATORS.values())),
+    )
+
+
+class _Run(Structure):
+    _fields_ = (("call", Call * 1), ("api", c_void_p), ("status", c_void_p))
+
+
+def define_custom_ops(resolve: Resolver) -> Pointer:
+    """Exports `OPERATORS_SYMBOL`, a function that gives the list of the operators, which ends in null."""
+    callbacks = _callbacks(resolve)
+    described = cache(_attribute_table)
+    operators: list[int | Pointer] = []
+    for position, signature in enumerate(SIGNATURES):
+        operator = signature.operator
+        words: list[int | Value | Pointer] = [API_VERSION, *(callbacks.get(name, 0) for name in _CALLBACKS)]
+        words += [position, text(operator.name)]
+        words += [len(operator.inputs), _port_table(operator.inputs, signature.input_dtypes)]
+        words += [len(operator.outputs), _port_table(operator.outputs, signature.output_dtypes)]
+        words += [len(operator.attributes), described(operator), operator.position(signature.shaping[0])]
+        operators.append(constant_array(words))
+    table = constant_array([*operators, 0]).view("address")
+    define(lambda: table, "address", exported_as=OPERATORS_SYMBOL)
+    return table
+
+
+def _port_table(ports: tuple[Port, ...], dtypes: list[str]) -> Pointer:
+    rows = zip(ports, dtypes, strict=True)
+    return constant_array(
+        [word for port, dtype in rows for word in (ELEMENT_TYPES[dtype], int(port.optional))]
+    )
+
+
+def _attribute_table(operator: Operator) -> Pointer:
+    return constant_array(
+        [word for attribute in operator.attributes for word in attributes.describe(attribute)]
+    )
+
+
+def _callbacks(resolve: Resolver) -> dict[str, Value]:
+    def field(name: str, dtype: str) -> Value:
+        return define(lambda op: getattr(Record(_CustomOp, op), name), dtype, "address")
+
+    def port(side: str, name: str) -> Value:
+        def get(op: Value, index: Value) -> Value:
+            return getattr(Record(_Port, getattr(Record(_CustomOp, op), side))[index], name).to("int32")
+
+        return define(get, "int32", "address", "int64")
+
+    def always(number: int) -> Value:
+        return define(lambda: number, "int64")
+
+    def destroy(kernel: Value) -> None:
+        libc("free", None, kernel)
+
+    zero = always(0)
+    return {
+        "GetName": field("name", "address"),
+        "GetExecutionProviderType": zero,  # the CPU
+        "GetInputType": port("inputs", "element_type"),
+        "GetInputTypeCount": field("input_count", "int64"),
+        "GetOutputType": port("outputs", "element_type"),
+        "GetOutputTypeCount": field("output_count", "int64"),
+        "KernelDestroy": define(destroy, None, "address"),
+        "GetInputCharacteristic": port("inputs", "optional"),
+        "GetOutputCharacteristic": port("outputs", "optional"),
+        "GetInputMemoryType": zero,
+        **dict.fromkeys((name for name in _CALLBACKS if name.startswith("GetVariadic")), zero),
+        "CreateKernelV2": define(
+            lambda *arguments: _create(resolve, *arguments), "address", *["address"] * 4
+        ),
+        "KernelComputeV2": define(_compute, "address", "address", "address"),
+        "GetStartVersion": always(DOMAIN_VERSION),
+        "GetEndVersion": always(2**31 - 1),
+    }
+
+
+def _create(resolve: Resolver, address: Value, table: Value, info: Value, result: Value) -> Pointer:
+    op, api, kernel = Record(_CustomOp, address), Api(table), Record(_Kernel)
+    for index in loop(op.attribute_count):
+        description = Record(attributes.Description, op.attributes)[index]
+        status = attributes.read(api, info, Pointer(op.name), description, kernel.settings[index])
+        with when(status.present):
+            leave(status)
+    kernel.api, kernel.input_count = table, op.input_count
+    kernel.code = resolve(op.position, kernel.settings[op.shaping_attribute].values[0])
+    lasting = Pointer(libc("malloc", "address", sizeof(_Kernel)))
+    with when(~Pointer(kernel.code).present | ~lasting.present):
+        libc("free", None, lasting)
+        leave(api.error(text("onnxnorm could not make a kernel: compiling failed or memory ran out")))
+    Pointer(result, "address")[0] = libc("memcpy", "address", lasting, kernel.address, sizeof(_Kernel))
+    return Pointer(None)
+
+
+def _compute(address: Value, context: Value) -> Pointer:
+    kernel, run = Record(_Kernel, address), Record(_Run)
+    api, request, null = Api(kernel.api), run.call, Pointer(None).address
+    run.api, run.status = kernel.api, null
+    request.settings, request.context = kernel.settings.address, context
+    request.parallel_for = api.table[Slot.KernelContext_ParallelFor]
+    request.output, request.caller = (
+        define(_output, None, "address", "int64", "address", "int64", "address"),
+        run.address,
+    )
+    value, data, dims, rank = stack("address"), stack("address"), stack("address"), stack("int64")
+    for index in loop(kernel.input_count):
+        data[0], dims[0], rank[0] = null, null, ABSENT
+        api.check(Slot.KernelContext_GetInput, context, index, value)
+        with when(Pointer(value[0]).present):
+            api.check(Slot.GetTensorElementTypeAndShapeDataReference, value[0], stack("int32"), dims, rank)
+            api.check(Slot.GetTensorMutableData, value[0], data)
+        tensor = request.inputs[index]
+        tensor.data, tensor.dims, tensor.rank = data[0], dims[0], rank[0]
+    failed = call(kernel.code, "int64", request.address) != 0
+    with when(failed & ~Pointer(run.status).present):
+        run.status = api.error(request.message).address
+    return Pointer(run.status)
+
+
+def _output(address: Value, index: Value, dims: Value, rank: Value, data: Value) -> None:
+    run, value = Record(_Run, address), stack("address")
+    api = Api(run.api)
+    with when(~Pointer(run.status).present):
+        run.status = api(Slot.KernelContext_GetOutput, run.call.context, index, dims, rank, value).address
+        filled = Dims(Pointer(dims, "int64"), rank).product() != 0
+        with when(~Pointer(run.status).present & Pointer(value[0]).present & filled):
+            run.status = api(Slot.GetTensorMutableData, value[0], data).address

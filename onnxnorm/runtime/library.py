@@ -1,0 +1,65 @@
+"""Builds all operators, for every CPU target of an architecture, into a library that needs no Python."""
+
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from importlib.util import find_spec
+from multiprocessing import get_context
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from ..errors import OnnxNormError
+from ..jit import TARGETS, Target
+from ..jit.targets import host_architecture
+from .library_entry import entry_program, variants_of
+from .operators import program_for
+from .signatures import Variant
+
+
+def build_library(destination: str | os.PathLike[str], architecture: str | None = None) -> None:
+    """Writes the library whole or not at all. `architecture` is this machine's unless it is "aarch64"."""
+    destination, architecture = Path(destination), architecture or host_architecture()
+    possible = sorted(
+        {host_architecture(), "aarch64"}
+    )  # CPUID needs an assembler, which llvmlite has only natively
+    if architecture not in possible:
+        raise OnnxNormError(f"cannot build for {architecture!r} here, only for {' or '.join(possible)}")
+    if destination.is_dir() or not destination.parent.is_dir():
+        raise OnnxNormError(f"cannot write {destination}: expected a file name in a folder that exists")
+    targets = [target for target in TARGETS.values() if target.architecture == architecture]
+    linker = _linker(architecture)
+    with TemporaryDirectory(dir=destination.parent, prefix=".onnxnorm-") as folder:
+        objects = []
+        for index, code in enumerate(_compile(targets)):
+            objects.append(Path(folder, f"{index}.o").absolute())
+            objects[-1].write_bytes(code)
+        staged = Path(folder, destination.name).absolute()
+        linked = subprocess.run([*linker, "-shared", "-o", staged, *objects], capture_output=True, text=True)
+        if linked.returncode:
+            raise OnnxNormError(
+                f"{linker[0]} could not link the library: {' '.join(linked.stderr.split())[:500]}"
+            )
+        staged.replace(destination)
+
+
+def _compile(targets: list[Target]) -> list[bytes]:
+    # Processes, because llvmlite lets one thread into LLVM at a time.
+    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
+        operators = pool.map(_object_code, dict.fromkeys(variants_of(targets)))
+        return [entry_program(targets).object_code(), *operators]
+
+
+def _object_code(variant: Variant) -> bytes:
+    return program_for(variant).object_code()
+
+
+def _linker(architecture: str) -> list[str]:
+    native, triple = architecture == host_architecture(), f"{architecture}-linux-gnu"
+    compiler = "cc" if native else f"{triple}-gcc"
+    if shutil.which(compiler):
+        return [compiler]
+    if find_spec("ziglang"):
+        return [sys.executable, "-m", "ziglang", "cc", *([] if native else ["-target", triple])]
+    raise OnnxNormError(f"no linker for {architecture}: install {compiler}, or run `pip install ziglang`")

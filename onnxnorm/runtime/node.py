@@ -1,0 +1,137 @@
+"""One call of an operator, as its code sees it: inputs, attributes, outputs, scratch memory and errors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ..jit import (
+    Number,
+    Pointer,
+    Pool,
+    Record,
+    Value,
+    Variable,
+    call,
+    define,
+    leave,
+    libc,
+    lift,
+    loop_while,
+    size_of,
+    stack,
+    text,
+    when,
+)
+from ..jit.memory import CACHE_LINE
+from ..ops.schema import MAX_RANK, REVISION
+from .abi import ABSENT, MESSAGE_BYTES, Call, Setting
+from .shapes import Dims
+from .signatures import Variant
+
+
+class Tensor(NamedTuple):
+    name: str
+    data: Pointer  # null if the tensor is absent, and perhaps if it is empty
+    dims: Dims
+
+    @property
+    def given(self) -> Value:
+        return self.dims.rank != ABSENT
+
+
+def format_into(message: Pointer, template: str, *values: Value | Pointer | Dims) -> None:
+    """Writes `template` with each `{}` replaced by a number, a C string or a shape."""
+    arguments = [value.text() if isinstance(value, Dims) else value for value in values]
+    fields = (
+        "%s" if isinstance(value, Pointer) else "%g" if value.is_float else "%lld" for value in arguments
+    )
+    libc("snprintf", "int32", message, MESSAGE_BYTES, text(template.format(*fields)), *arguments, fixed=3)
+
+
+class Node:
+    def __init__(self, variant: Variant, address: Value) -> None:
+        self.variant, self.signature, self.operator = variant, variant.signature, variant.signature.operator
+        self._call = Record(Call, address)
+        self.pool = Pool(self._call.parallel_for, self._call.context)
+        revision = self.number("revision")
+        self.require(
+            revision == REVISION, f"revision is {{}}, expected {REVISION}: upgrade onnxnorm", revision
+        )
+        self.inputs = [self._input(index) for index in range(len(self.operator.inputs))]
+
+    def _input(self, index: int) -> Tensor:
+        name, record = self.operator.inputs[index].name, self._call.inputs[index]
+        self.require(
+            record.rank <= MAX_RANK,
+            f"{{}} has rank {{}}, expected at most {MAX_RANK}",
+            text(name),
+            record.rank,
+        )
+        data = Pointer(record.data, self.signature.input_dtypes[index])
+        return Tensor(name, data, Dims(Pointer(record.dims, "int64"), record.rank))
+
+    def _setting(self, name: str) -> Record:
+        return Record(Setting, self._call.settings)[self.operator.position(name)]
+
+    def has(self, name: str) -> Value:
+        return self._setting(name).count != ABSENT
+
+    def number(self, name: str, dtype: str = "int64") -> Value:
+        return self._setting(name).values.view(dtype)[0]
+
+    def numbers(self, name: str) -> Dims:
+        return Dims(self._setting(name).values, self._setting(name).count)
+
+    def output(self, name: str, dims: Dims) -> Pointer:
+        """Null if the output is not asked for, or empty."""
+        index = [port.name for port in self.operator.outputs].index(name)
+        data = stack("address")
+        data[0] = Pointer(None).address
+        call(self._call.output, None, self._call.caller, index, *dims, data)
+        return Pointer(data[0], self.signature.output_dtypes[index])
+
+    def require(self, condition: Value, complaint: str, *values: Value | Pointer | Dims) -> None:
+        with when(~condition, likely=False):
+            format_into(self._call.message, f"{self.operator.name}: {complaint}", *values)
+            leave(1)
+
+    def require_shape(self, tensor: Tensor, expected: Dims) -> None:
+        """If the tensor is given."""
+        matches = ~tensor.given | tensor.dims.equals(expected)
+        self.require(matches, "{} has shape {}, expected {}", text(tensor.name), tensor.dims, expected)
+
+    def done_if(self, condition: Value) -> None:
+        with when(condition):
+            leave(0)
+
+    def allocate(self, dtype: str, count: Number) -> Pointer:
+        """Each allocation starts with the address of the one before, so that all can be freed."""
+        size, start = lift(count) * size_of(dtype), Variable(Pointer(None).address)
+        with when(size > 0):
+            block = Pointer(libc("aligned_alloc", "address", CACHE_LINE, size + 2 * CACHE_LINE & -CACHE_LINE))
+            self.require(block.present, "no memory for {} bytes of scratch space", size)
+            block.view("address")[0] = self._call.scratch
+            self._call.scratch = block.address
+            start.value = (block + CACHE_LINE).address
+        return Pointer(start.value, dtype)
+
+
+def define_operator(variant: Variant, body: Callable[[Node], None]) -> None:
+    """Exports `variant.symbol`, which follows `abi.Call`."""
+
+    def compute(address: Value) -> int:
+        body(Node(variant, address))
+        return 0
+
+    def compute_and_free(address: Value) -> Value:
+        record = Record(Call, address)
+        record.scratch = Pointer(None).address
+        failed = call(define(compute, "int64", "address"), "int64", address)
+        with loop_while(lambda: Pointer(record.scratch).present):
+            block = Pointer(record.scratch, "address")
+            record.scratch = block[0]
+            libc("free", None, block)
+        return failed
+
+    define(compute_and_free, "int64", "address", exported_as=variant.symbol)

@@ -1,0 +1,92 @@
+"""Lists of integers whose length is known when the code runs: shapes and axes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ..jit import Number, Pointer, Value, Variable, libc, lift, loop, minimum, stack, subroutine, text, when
+from ..ops.schema import MAX_RANK
+
+_TEXT_BYTES = 256
+
+
+class Dims(NamedTuple):
+    values: Pointer
+    rank: Value
+
+    @staticmethod
+    def of(*sizes: Number) -> Dims:
+        dims = Dims.blank(len(sizes))
+        for axis, size in enumerate(sizes):
+            dims.values[axis] = size
+        return dims
+
+    @staticmethod
+    def blank(rank: Number) -> Dims:
+        return Dims(stack("int64", MAX_RANK), lift(rank))
+
+    @property
+    def last(self) -> Value:
+        return self.values[self.rank - 1]
+
+    @property
+    def leading(self) -> Dims:
+        """All but the last."""
+        return Dims(self.values, self.rank - 1)
+
+    def each(self) -> Iterator[tuple[Value, Value]]:
+        for axis in loop(self.rank):
+            yield axis, self.values[axis]
+
+    def with_last(self, size: Value) -> Dims:
+        dims = Dims.blank(self.rank)
+        for axis, own in self.leading.each():
+            dims.values[axis] = own
+        dims.values[self.rank - 1] = size
+        return dims
+
+    def product(self) -> Value:
+        return _product(*self)
+
+    def equals(self, other: Dims) -> Value:
+        return _equal(*self, *other)
+
+    def text(self) -> Pointer:
+        """As in "[2, 3]", cut short if it is very long."""
+        buffer = stack("int8", _TEXT_BYTES)
+        _write(buffer, *self)
+        return buffer
+
+
+@subroutine
+def _product(values: Pointer, rank: Value) -> Value:
+    product = Variable(1)
+    for axis in loop(rank):
+        product.value *= values[axis]
+    return product.value
+
+
+@subroutine
+def _equal(values: Pointer, rank: Value, others: Pointer, other_rank: Value) -> Value:
+    equal = Variable(rank == other_rank)
+    with when(equal.value):
+        for axis in loop(rank):
+            equal.value &= values[axis] == others[axis]
+    return equal.value
+
+
+@subroutine
+def _write(buffer: Pointer, values: Pointer, rank: Value) -> None:
+    used = Variable(0)
+
+    def append(template: Pointer, number: Number = 0) -> None:
+        written = libc(
+            "snprintf", "int32", buffer + used.value, _TEXT_BYTES - used.value, template, number, fixed=3
+        )
+        used.value = minimum(used.value + written.to("int64"), _TEXT_BYTES - 1)
+
+    append(text("["))
+    for axis in loop(rank):
+        append(text(", %lld").where(axis > 0, text("%lld")), values[axis])
+    append(text("]"))

@@ -1,0 +1,131 @@
+"""Sizes around every vector, tile and block, on every target, with all tensors against a guard page."""
+
+import itertools
+from types import SimpleNamespace
+
+import guarded
+import ml_dtypes
+import numpy as np
+import pytest
+import reference
+
+from onnxnorm.ops import packing
+from onnxnorm.ops.schema import ACTIVATIONS, DTYPES, OPERATORS, WeightsFormat
+from onnxnorm.runtime import arrays
+from onnxnorm.runtime.signatures import Signature
+
+WIDTHS = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 48, 63, 64, 65, 80, 127, 128, 129]
+DEPTHS = [0, 1, 2, 15, 16, 17, 255, 256, 257, 513]
+# Of the largest result: what rounding to the dtype costs, or a few roundings of the arithmetic.
+TOLERANCE = {"float32": 4e-6, "float64": 1e-13, "float16": 6e-4, "bfloat16": 4e-3}
+
+
+@pytest.fixture
+def check(monkeypatch):
+    """Compares all outputs with the reference, with the guard page after the tensors and before them in turn."""
+    sides = itertools.cycle([True, True, False])
+
+    def run(name, *inputs, tolerance=None, **attributes):
+        at_end, dtype = next(sides), inputs[0].dtype.name
+        allocator = SimpleNamespace(**vars(np) | {"empty": lambda *like: guarded.empty(*like, at_end)})
+        monkeypatch.setattr(arrays, "np", allocator)
+        signature = Signature(OPERATORS[name], dtype, quantized=inputs[1].dtype == np.int16)
+        found = arrays.run(signature, [guarded.copy(each, at_end) for each in inputs], (), **attributes)
+        for ours, expected in zip(found, reference.BY_OPERATOR[name](*inputs, **attributes), strict=True):
+            bound = (tolerance or TOLERANCE[dtype]) * np.abs(expected).max(initial=1)
+            where = f"{name} {[np.shape(each) for each in inputs]} {attributes}"
+            np.testing.assert_allclose(
+                ours.astype(np.float64), expected, 0, bound, err_msg=where, strict=True
+            )
+
+    return run
+
+
+@pytest.fixture(params=DTYPES)
+def random(request):
+    generator, dtype = np.random.default_rng(0), getattr(ml_dtypes, request.param, request.param)
+    return lambda *shape: generator.standard_normal(shape).astype(dtype)
+
+
+def norm_layouts():
+    """The shape of X, the shape of Scale and Bias, and the attributes."""
+    for width in [*WIDTHS, 1023, 1025, 4097]:
+        yield (5, width), (width,), {}
+        yield (2, 17, width), (17,), {"axis": 1, "channel_axis": 1}
+        yield (2, 6, width), (6,), {"group": 3, "channel_axis": 1}
+        yield (2, 5, 3 * width), (3 * width,), {"group": 3, "channel_axis": -1}
+    yield (1100, 3), (3,), {"center": 0}
+    yield (3, 4, 5, 6, 7), (4, 1, 6, 1), {"axis": (0, 2, 4)}
+    yield (3, 4, 5, 6, 7), (3, 1, 5, 1, 7), {"axis": (1, 3)}
+    yield (1, 40, 36, 96), (96,), {"group": 32, "channel_axis": -1}  # one block, in slices
+    yield (2, 70001), (70001,), {}
+
+
+def test_layer_norm(target, random, check):
+    for index, (shape, of_parameters, attributes) in enumerate(norm_layouts()):
+        scale, bias = random(*of_parameters), random(*of_parameters)
+        residual = random(*shape) if index % 3 == 0 else None
+        check("LayerNorm", random(*shape), scale, bias, residual, epsilon=0.125, **attributes)
+
+
+def test_layer_norm_grad(target, random, check):
+    for shape, of_parameters, attributes in norm_layouts():
+        check(
+            "LayerNormGrad",
+            random(*shape),
+            random(*shape),
+            random(*of_parameters),
+            epsilon=0.125,
+            **attributes,
+        )
+
+
+def test_reduce_dot(target, random, check):
+    for width, axis in itertools.product([*WIDTHS, 4097], [(0,), (1,), (2,), (0, 2), (0, 1, 2)]):
+        x, y = random(3, 18, width), random(3, 18, width)
+        check("ReduceDot", x, y, axis=axis)
+        check("ReduceDotGrad", random(*np.delete(x.shape, axis)), x, y, axis=axis)
+
+
+def product_sizes():
+    yield from zip(itertools.cycle(range(1, 15)), itertools.cycle([3, 17, 40]), WIDTHS * 7)
+    yield from itertools.product([1, 7], DEPTHS, [17, 64])
+    yield from [(193, 20, 70), (400, 260, 5)]
+
+
+@pytest.mark.parametrize("layout", [WeightsFormat.KN, WeightsFormat.NK, WeightsFormat.PANELS], ids=str)
+def test_xw_plus_b(target, random, check, layout):
+    for index, (rows, depth, columns) in enumerate(product_sizes()):
+        w, attributes = (
+            random(depth, columns),
+            {"weights_format": layout, "activation": ACTIVATIONS[index % 5]},
+        )
+        if layout == WeightsFormat.PANELS:
+            w, attributes["weights_shape"] = packing.pack(w), w.shape
+        bias, residual = random(columns) if index % 2 else None, random(rows, columns) if index % 3 else None
+        check(
+            "XWPlusB",
+            random(rows, depth),
+            w.T if layout == WeightsFormat.NK else w,
+            bias,
+            residual,
+            **attributes,
+        )
+
+
+def test_xw_plus_b_grad(target, random, check):
+    for index, (rows, depth, columns) in enumerate(product_sizes()):
+        w = random(columns, depth) if index % 2 else random(depth, columns)
+        check("XWPlusBGrad", random(rows, columns), random(rows, depth), w, weights_format=index % 2)
+
+
+def test_int16_products(target, check):
+    generator = np.random.default_rng(0)
+    for rows, depth, columns in (sizes for sizes in product_sizes() if sizes[1]):
+        x, w, bias = (
+            generator.standard_normal(shape, np.float32)
+            for shape in ((rows, depth), (depth, columns), columns)
+        )
+        integers, scales = packing.quantize(w)
+        attributes = {"weights_format": WeightsFormat.INT16, "weights_shape": w.shape}
+        check("XWPlusB", x, integers, bias, None, scales, tolerance=3e-4, **attributes)
