@@ -12,8 +12,8 @@ import onnx_ir as ir
 from numpy.typing import ArrayLike
 
 from ..errors import OnnxNormError
+from ..files import StrPath
 from .guesses import Scale, guess_size, guess_values, kind_of_dimension
-from .sessions import StrPath
 
 GivenInputs = StrPath | Mapping[str, ArrayLike] | None
 
@@ -80,6 +80,10 @@ class Signature:
         arrays, shapes, sizes = read_inputs(given), dict(shapes or {}), dict(dims or {})
         _require_known("input", [*arrays, *shapes], self.inputs)
         _require_known("open dimension", sizes, self.dims)
+        if flat := [name for name, shape in shapes.items() if not np.iterable(shape)]:
+            raise OnnxNormError(
+                f"the shape of {flat[0]!r} must be a sequence of sizes, not {shapes[flat[0]]!r}"
+            )
         for size in (*sizes.values(), *(size for shape in shapes.values() for size in shape)):
             if not isinstance(size, Integral) or size < 0:
                 raise OnnxNormError(f"a size must be a whole number of at least 0, not {size!r}")

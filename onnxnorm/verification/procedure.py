@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import onnx_ir as ir
 
 from ..errors import OnnxNormError
-from ..files import load
+from ..files import StrPath, load
 from .comparison import Difference, Judge, is_informative, severity
 from .excerpts import names
 from .guesses import Scale
@@ -17,7 +17,7 @@ from .inputs import CannotGuessError, GivenInputs, Sample, Signature
 from .outcome import MismatchError, Verification
 from .pieces import Piece, all_nodes, find_pieces, is_fast, is_ours, is_random, rounding_bound
 from .piecewise import check_piece, check_rest, observe, pin_random_numbers
-from .sessions import RunError, Session, StrPath, session_options
+from .sessions import RunError, Session, session_options
 
 # Odd lengths reach the kernels' tails; the second serves models that only take a batch of one.
 _SCALES = (Scale(batch=2, sequence=19), Scale(batch=1, sequence=8))

@@ -3,8 +3,9 @@
 import ctypes
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import ml_dtypes
@@ -13,9 +14,8 @@ import onnxruntime as ort
 from onnx import TensorProto
 
 from ..errors import OnnxNormError
+from ..files import StrPath
 from ..runtime.plugin import register
-
-StrPath = str | os.PathLike[str]
 
 _FATAL_ONLY = 4
 _BFLOAT16 = "tensor(bfloat16)"
@@ -60,12 +60,14 @@ class Session:
 
     def run(self, feeds: Mapping[str, np.ndarray]) -> dict[str, Any]:
         with run_errors():
-            if self._has_bfloat16:
-                values = {name: _to_ort_value(array) for name, array in feeds.items()}
-                outputs = map(_to_array, self.native.run_with_ort_values(self._names, values))
-            else:
-                outputs = self.native.run(self._names, feeds)
-            return dict(zip(self._names, outputs, strict=True))
+            return dict(zip(self._names, self.bind(feeds)(), strict=True))
+
+    def bind(self, feeds: Mapping[str, np.ndarray]) -> Callable[[], list[Any]]:
+        """A run with as little around it as can be, for timing."""
+        if not self._has_bfloat16:
+            return partial(self.native.run, self._names, feeds)
+        values = {name: _to_ort_value(array) for name, array in feeds.items()}
+        return lambda: [_to_array(value) for value in self.native.run_with_ort_values(self._names, values)]
 
 
 def _to_ort_value(array: np.ndarray) -> ort.OrtValue:

@@ -1,0 +1,1 @@
+"""Times onnxnorm beside its peers: `python -m benchmarks --help`."""

@@ -1,0 +1,63 @@
+"""`x @ W + b` with constant weights, named M x K x N."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from .case import (
+    FAST,
+    OF_PEAK,
+    OPENVINO,
+    OPENVINO_BF16,
+    OURS,
+    STOCK,
+    TORCH,
+    VS_BF16,
+    VS_PEER,
+    Calls,
+    Case,
+    Section,
+    Setting,
+    Work,
+    normal,
+    times,
+)
+from .engines import engines, torch_on, write_graph
+
+SHAPES = [
+    *((m, 768, 768) for m in (1, 2, 4, 16, 64, 512)),
+    *((1, 4096, 4096), (8, 8192, 1024), (32, 768, 8192)),  # bound by reading the weights
+    *((16, 384, 1536), (128, 384, 384), (1024, 384, 1536), (1024, 1536, 384), (3136, 96, 384)),
+    *((256, 8192, 1024), (4096, 1024, 1024), (1024, 2048, 2048)),
+    *((1, 10, 10), (1, 512, 10), (4096, 10, 10), (512, 768, 10), (512, 10, 512), (64, 64, 64)),
+]
+DRAWN = 6
+
+
+def prepare(m: int, k: int, n: int, setting: Setting) -> Work:
+    x, weights, bias = normal(m, k), normal(k, n, seed=1) / k**0.5, normal(n)
+    path = write_graph("p = MatMul(x, w)  y = Add(p, b)", {"x": x}, {"w": weights, "b": bias}, 2, setting)
+    runtimes = engines(path, {"x": x}, setting, products=True)
+
+    def calls(threads: int) -> Calls:
+        found = runtimes(threads)
+        if "torch" in setting.peers:
+            torch = torch_on(threads)
+            found[TORCH] = partial(
+                torch.nn.functional.linear, *map(torch.from_numpy, (x, weights.T.copy(), bias))
+            )
+        return found
+
+    return Work(x.astype(np.float64) @ weights.astype(np.float64) + bias, calls, 2 * m * k * n)
+
+
+def cases(setting: Setting) -> Iterator[Case]:
+    logarithms = np.random.default_rng(1).uniform(np.log([1, 10, 10]), np.log([2048, 4096, 4096]), (DRAWN, 3))
+    for shape in (*SHAPES, *map(tuple, np.exp(logarithms).astype(int).tolist())):
+        yield Case(times(shape), partial(prepare, *shape))
+
+
+SECTION = Section(
+    "Linear layers", cases, (STOCK, OURS, FAST, OPENVINO, OPENVINO_BF16, TORCH), (VS_PEER, VS_BF16, OF_PEAK)
+)

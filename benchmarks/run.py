@@ -1,0 +1,100 @@
+"""Times the chosen cases, printing each row as it is finished."""
+
+import math
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from onnxnorm.bench.machine import cpu_name, versions
+from onnxnorm.bench.timing import race
+from onnxnorm.kernels.peak import fma_peak
+from onnxnorm.runtime import plugin
+from onnxnorm.verification.comparison import relative_error
+
+from . import functions, linear, models, norms
+from .case import COPY, OPENVINO, OPENVINO_BF16, TORCH, Case, Measurement, Row, Setting
+from .page import write_page
+from .tables import Table
+
+SECTIONS = {
+    "norms": (norms.SECTION,),
+    "linear": (linear.SECTION,),
+    "functions": functions.SECTIONS,
+    "models": models.SECTIONS,
+}
+PEER_OF = {OPENVINO: "openvino", OPENVINO_BF16: "openvino", TORCH: "torch"}
+LEGEND = (
+    "A cell has the median time, the speed-up over the first column, and the relative L2 error against "
+    "float64 (for a model, against the original without onnxruntime's optimisations). The best peer is "
+    "the fastest other float32 runtime of that row. The copy runs on one core."
+)
+
+
+def run(
+    *,
+    sections: Sequence[str],
+    pattern: re.Pattern[str],
+    threads: Sequence[int],
+    peers: Sequence[str],
+    target: str | None,
+    budget: float,
+    models: Path,
+    page: Path | None,
+) -> None:
+    if target:
+        plugin.use_target(target)
+    lines: list[str] = []
+    results: dict[str, list[Row]] = {}
+
+    def emit(*new: str) -> None:
+        lines.extend(new)
+        print(*new, sep="\n", flush=True)
+
+    peak = fma_peak()
+    facts = {"CPU": cpu_name(), "FMA peak": f"{peak:.0f} GFLOP/s per core"} | plugin.describe()
+    emit("; ".join(f"{name}: {value}" for name, value in facts.items()) + ".", "")
+    emit(", ".join(f"{name} {version}" for name, version in versions(*peers).items()) + ".", "", LEGEND)
+    if target:
+        emit("", "onnxruntime cannot be held to an instruction set: it uses the best that the CPU has.")
+
+    with tempfile.TemporaryDirectory(prefix="onnxnorm-") as scratch:
+        setting = Setting(peers, models, Path(scratch), bf16=target != "avx2")
+        for section in (section for name in sections for section in SECTIONS[name]):
+            if not (cases := [case for case in section.cases(setting) if pattern.search(case.name)]):
+                continue
+            columns = [column for column in section.columns if PEER_OF.get(column) in (None, *peers)]
+            table = Table(columns, section.ratios, [case.name for case in cases])
+            rows = results[section.title] = []
+            emit("", f"### {section.title}", "", *table.header())
+            for case in cases:
+                counts = threads if section.threaded else [1]
+                for row in measure(case, setting, counts, budget * section.budget_factor, peak):
+                    rows.append(row)
+                    emit(table.row(row))
+            emit(*table.means(rows))
+    if page:
+        write_page(page, target, lines, results)
+
+
+def measure(case: Case, setting: Setting, counts: Sequence[int], budget: float, peak: float) -> Iterator[Row]:
+    work = case.prepare(setting)
+    for threads in counts:
+        calls = work.calls(threads)
+        errors = {label: error_of(call(), work.expected) for label, call in calls.items() if label != COPY}
+        timings = race(calls, budget)
+        del calls  # before the next thread count's sessions are made
+        baseline = next(iter(timings.values()))
+        measurements = {
+            label: Measurement(timing.median, timing.speedup_over(baseline), errors.get(label))
+            for label, timing in timings.items()
+        }
+        yield Row(case.name, threads, measurements, work.flops / (peak * 1e9 * threads))
+
+
+def error_of(result: Any, expected: np.ndarray) -> float:
+    actual = np.asarray(result if hasattr(result, "shape") else result[0])
+    return relative_error(expected, actual) if actual.shape == expected.shape else math.inf

@@ -1,0 +1,210 @@
+"""Benchmarks model files over a sweep of shapes and thread counts."""
+
+import math
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import product
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..errors import OnnxNormError
+from ..files import StrPath
+from ..verification.comparison import Judge
+from ..verification.guesses import Scale
+from ..verification.inputs import GivenInputs, Sample, read_inputs
+from ..verification.sessions import RunError, Session
+from .contenders import Contender, as_given, conversions
+from .footprint import measure_footprint
+from .profile import time_by_operator
+from .results import Benchmark, Interrupted, Result
+from .timing import race
+
+DEFAULT_SCALE = Scale(batch=1, sequence=64)
+_MAX_THREADS = 1024
+
+Shape = Sequence[int]
+
+
+def benchmark(
+    *models: StrPath | Sequence[StrPath],
+    inputs: GivenInputs = None,
+    dims: Mapping[str, int | Sequence[int]] | None = None,
+    shapes: Mapping[str, Shape | Sequence[Shape]] | None = None,
+    threads: int | Sequence[int] = 0,
+    budget: float = 4.0,
+    profile: bool = False,
+    progress: Callable[[str], None] | None = None,
+) -> Benchmark:
+    """Times models against the first of them, or a single one against its conversions.
+
+    Every combination of `dims`, `shapes` and `threads` is a case. On Ctrl-C this raises `Interrupted`, a
+    `KeyboardInterrupt` that carries the finished cases.
+
+    Args:
+        inputs: An .npz file or a mapping with some or all of the inputs. The others are generated.
+        dims: A size, or several, for open dimensions, by name.
+        shapes: A shape, or several, for inputs, by name.
+        threads: An intra-op thread count, or several. 0 leaves it to onnxruntime.
+        budget: The seconds to spend on timing each case.
+        profile: Whether to measure the time by operator type as well.
+        progress: Called with a description of each step as it starts.
+    """
+    paths = [
+        path for model in models for path in ([model] if isinstance(model, str | os.PathLike) else model)
+    ]
+    counts = _choices("threads", threads)
+    if not paths:
+        raise OnnxNormError("there is no model to benchmark")
+    if not 0 < budget < math.inf:
+        raise OnnxNormError(f"the budget must be a positive number of seconds, not {budget}")
+    if not all(isinstance(count, Integral) and 0 <= int(count) <= _MAX_THREADS for count in counts):
+        raise OnnxNormError(f"thread counts must be from 0 to {_MAX_THREADS}, not {threads}")
+
+    report, progress = Benchmark(), progress or (lambda step: None)
+    arrays, sweep = read_inputs(inputs), list(product(_sweep(dims or {}, 0), _sweep(shapes or {}, 1)))
+    try:
+        with tempfile.TemporaryDirectory(prefix="onnxnorm-") as folder:
+            contenders = as_given(paths)
+            for sizes in sweep:  # a mistake in the last case should not wait for the first to be timed
+                report.defaults |= _samples(contenders[:1], arrays, *sizes)[0].defaults
+            if len(contenders) == 1:
+                contenders = _with_conversions(contenders[0], Path(folder), report.notes, progress)
+            cases = list(product(sweep, counts))
+            for number, (sizes, count) in enumerate(cases, 1):
+                step = partial(_announce, progress, f"Case {number} of {len(cases)}")
+                samples = _samples(contenders, arrays, *sizes)
+                report.results += _measure(contenders, samples, count, budget, profile, step)
+    except KeyboardInterrupt:
+        raise Interrupted(report) from None
+    return report
+
+
+def _announce(progress: Callable[[str], None], case: str, step: str) -> None:
+    progress(f"{case}: {step}")
+
+
+def _choices(name: str, value: Any, rank: int = 0) -> list[Any]:
+    """One value, or several, as a list. A value is a number at rank 0, and a shape at rank 1."""
+    several = np.iterable(value) and (rank == 0 or any(map(np.iterable, value)))
+    if not (choices := list(value) if several else [value]):
+        raise OnnxNormError(f"{name} needs at least one value")
+    return choices
+
+
+def _sweep(settings: Mapping[str, Any], rank: int) -> Iterator[dict[str, Any]]:
+    for values in product(*(_choices(name, value, rank) for name, value in settings.items())):
+        yield dict(zip(settings, values, strict=True))
+
+
+def _with_conversions(
+    original: Contender, folder: Path, notes: list[str], progress: Callable[[str], None]
+) -> list[Contender]:
+    try:
+        converted = conversions(original.path, folder, progress)
+    except OnnxNormError as error:
+        notes.append(f"{original.label} is timed alone, as it cannot be converted: {error}")
+        return [original]
+    if not converted:
+        notes.append(f"{original.label} is timed alone, as converting it replaces nothing.")
+        return [original]
+    if converted[-1].label != "fast":
+        notes.append("--precision fast would change nothing more in this model.")
+    return [replace(original, label="original"), *converted]
+
+
+def _samples(
+    contenders: list[Contender], arrays: dict[str, np.ndarray], dims: dict[str, int], shapes: dict[str, Shape]
+) -> list[Sample]:
+    """The baseline must have every name that the user gave. The others take those that they have."""
+    samples = [contenders[0].signature.sample(DEFAULT_SCALE, arrays, dims, shapes)]
+    for signature in (contender.signature for contender in contenders[1:]):
+        samples.append(
+            signature.sample(
+                DEFAULT_SCALE,
+                {name: arrays[name] for name in arrays if name in signature.inputs},
+                {name: size for name, size in samples[0].dims.items() if name in signature.dims},
+                {name: shapes[name] for name in shapes if name in signature.inputs},
+            )
+        )
+    return samples
+
+
+def _measure(
+    contenders: list[Contender],
+    samples: list[Sample],
+    threads: int,
+    budget: float,
+    profile: bool,
+    progress: Callable[[str], None],
+) -> list[Result]:
+    progress("loading")
+    calls = [
+        _prepare(contender, sample, threads) for contender, sample in zip(contenders, samples, strict=True)
+    ]
+    errors = _errors(contenders, samples, calls)
+    timings = race(dict(enumerate(calls)), budget, progress=lambda done: progress(f"timing, {done:.0%}"))
+    del calls  # the sessions' memory
+
+    results = []
+    for index, (contender, sample) in enumerate(zip(contenders, samples, strict=True)):
+        progress(f"load time and memory of {contender.label}")
+        timing = timings[index]
+        speedup = timing.speedup_over(timings[0])
+        footprint = measure_footprint(contender, threads, sample.feeds)
+        runs = min(math.ceil(budget / 8 / timing.median), 20)
+        result = Result(
+            model=contender.label,
+            baseline=index == 0,
+            threads=int(threads),
+            dims=sample.dims,
+            shapes={name: array.shape for name, array in sample.feeds.items()},
+            median_ms=1e3 * timing.median,
+            p95_ms=1e3 * timing.p95,
+            throughput=timing.throughput,
+            speedup=speedup.value,
+            speedup_interval=(speedup.low, speedup.high),
+            within_noise=speedup.within_noise,
+            error=errors[index],
+            load_ms=footprint.load_ms,
+            memory_mb=footprint.memory_mb,
+            profile=time_by_operator(contender, threads, sample.feeds, runs) if profile else None,
+        )
+        results.append(result)
+    return results
+
+
+def _prepare(contender: Contender, sample: Sample, threads: int) -> Callable[[], list[Any]]:
+    """A call that runs the model, and has done so once."""
+    try:
+        session = Session(contender.path, contender.options(threads))
+    except RunError as error:
+        raise OnnxNormError(f"onnxruntime cannot load {contender.label}: {error}") from error
+    try:
+        session.run(sample.feeds)
+    except RunError as error:
+        raise OnnxNormError(
+            f"{contender.label} fails with {sample}; pass other sizes with --dim NAME=N or --shape NAME=AxB, "
+            f"or arrays for {', '.join(sample.feeds)} with --inputs FILE.npz ({error})"
+        ) from error
+    return session.bind(sample.feeds)
+
+
+def _errors(
+    contenders: list[Contender], samples: list[Sample], calls: list[Callable[[], list[Any]]]
+) -> list[float | None]:
+    """Each model's error against the first, where they get the same inputs and give outputs of one shape."""
+    expected = {"outputs": calls[0]()}
+    errors: list[float | None] = [0.0]
+    for contender, sample, call in zip(contenders[1:], samples[1:], calls[1:], strict=True):
+        same = all(
+            np.array_equal(array, samples[0].feeds.get(name, ())) for name, array in sample.feeds.items()
+        )
+        difference = Judge(tolerance=0.0).compare(expected, {"outputs": call()})
+        errors.append(difference.error if same and not contender.random and not difference.fault else None)
+    return errors

@@ -1,0 +1,71 @@
+"""What a benchmark measured."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from .machine import cpu_name, versions
+
+
+@dataclass(frozen=True)
+class Result:
+    """One model, at one set of shapes and one thread count."""
+
+    model: str
+    baseline: bool
+    threads: int
+    """0 leaves the count to onnxruntime."""
+    dims: dict[str, int]
+    shapes: dict[str, tuple[int, ...]]
+    median_ms: float
+    p95_ms: float
+    throughput: float
+    """Runs per second."""
+    speedup: float
+    speedup_interval: tuple[float, float]
+    within_noise: bool
+    error: float | None
+    """Relative L2, against the baseline. None where the outputs cannot be compared."""
+    load_ms: float
+    memory_mb: float | None
+    profile: dict[str, float] | None
+    """Milliseconds per run by operator type, the largest first."""
+
+    @property
+    def case(self) -> str:
+        """What the results that were timed together have in common."""
+        shapes = {name: "x".join(map(str, shape)) or "scalar" for name, shape in self.shapes.items()}
+        sizes = [f"{name}={size}" for name, size in (self.dims or shapes).items()]
+        threads = {0: "default threads", 1: "1 thread"}.get(self.threads, f"{self.threads} threads")
+        return ", ".join([*sizes, threads])
+
+
+@dataclass
+class Benchmark:
+    results: list[Result] = field(default_factory=list)
+    defaults: dict[str, int] = field(default_factory=dict)
+    """The dimensions that were left open, and the sizes that they got."""
+    notes: list[str] = field(default_factory=list)
+    cpu: str = field(default_factory=cpu_name)
+    versions: dict[str, str] = field(default_factory=versions)
+
+    @property
+    def cases(self) -> list[list[Result]]:
+        """The results that were timed together, each list with its baseline first."""
+        cases: list[list[Result]] = []
+        for result in self.results:
+            if result.baseline:
+                cases.append([])
+            cases[-1].append(result)
+        return cases
+
+    def to_dict(self) -> dict[str, Any]:
+        """The benchmark as data that `json.dumps` accepts."""
+        return asdict(self)
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during a benchmark. `finished` has the cases that were complete."""
+
+    def __init__(self, finished: Benchmark) -> None:
+        super().__init__()
+        self.finished = finished

@@ -1,0 +1,117 @@
+"""The commands `convert`, `verify` and `restore`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Exit, Option
+
+from . import options
+from .console import progress_line, say, tabulate, write_json
+
+Model = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file.")]
+
+
+def convert(
+    model: Model,
+    output: options.Output,
+    precision: Annotated[
+        Literal["full", "fast"], Option(help="fast multiplies in 16 bits, for a small, bounded error.")
+    ] = "full",
+    verify: Annotated[bool, Option(help="Compare the result with the original before writing it.")] = True,
+    inputs: options.Inputs = None,
+    dim: options.Dims = None,
+    shape: options.Shapes = None,
+    tolerance: options.Tolerance = None,
+    only: Annotated[
+        list[str] | None, Option(metavar="KIND|NODE,...", help="Replace only these kinds or nodes.")
+    ] = None,
+    skip: Annotated[
+        list[str] | None, Option(metavar="KIND|NODE,...", help="Leave these as they are.")
+    ] = None,
+    explain: Annotated[bool, Option("--explain", help="List what was left, and why.")] = False,
+    json: options.Json = False,
+) -> None:
+    """Replace a model's norms and linear layers with fast operators."""
+    from .. import conversion
+
+    with progress_line() as progress:
+        report = conversion.convert(
+            model,
+            output,
+            precision,
+            verify,
+            inputs=inputs,
+            dims=options.assignments("--dim", dim, options.size),
+            shapes=options.assignments("--shape", shape, options.shape),
+            tolerance=tolerance,
+            only=_names(only),
+            skip=_names(skip),
+            progress=progress,
+        )
+    if json:
+        write_json(report.to_dict())
+        return
+
+    if report.counts:
+        tabulate(("replaced", "count"), report.counts.items())
+    else:
+        say("Nothing was replaced.")
+    if precision == "fast":
+        fast = sum(replacement.precision == "fast" for replacement in report.replacements)
+        say(f"{fast} of the {report.counts.get('linear', 0)} linear layers multiply in 16 bits.")
+    if explain:
+        for refusal in report.refusals:
+            say(f"Left {refusal.node} ({refusal.kind}): {refusal.reason}")
+        if not report.refusals:
+            say("Nothing that looks like a norm or a linear layer was left.")
+    elif report.refusals:
+        say(f"Left as they are: {len(report.refusals)}. --explain says why.")
+    say(report.verification or "The result was not checked (--no-verify).")
+    say(f"Wrote {output}.")
+
+
+def verify(
+    original: Annotated[Path, Argument(metavar="A", help="The reference model.")],
+    converted: Annotated[Path, Argument(metavar="B", help="The model to check against it.")],
+    inputs: options.Inputs = None,
+    dim: options.Dims = None,
+    shape: options.Shapes = None,
+    tolerance: options.Tolerance = None,
+    json: options.Json = False,
+) -> None:
+    """Check that two models compute the same.
+
+    The status is 1 if they differ, and also if nothing could be compared.
+    """
+    from .. import verification
+
+    with progress_line() as progress:
+        outcome = verification.verify(
+            original,
+            converted,
+            inputs=inputs,
+            dims=options.assignments("--dim", dim, options.size),
+            shapes=options.assignments("--shape", shape, options.shape),
+            tolerance=tolerance,
+            progress=progress,
+        )
+    if json:
+        write_json(outcome.to_dict())
+    else:
+        say(outcome)
+    if outcome.scope == "nothing":
+        raise Exit(1)
+
+
+def restore(model: Model, output: options.Output) -> None:
+    """Write a converted model back in standard operators."""
+    from .. import conversion
+
+    with progress_line() as progress:
+        progress("Restoring")
+        count = conversion.restore(model, output)
+    say(f"Wrote {output}. Nodes written back in standard operators: {count}.")
+
+
+def _names(lists: list[str] | None) -> list[str]:
+    return [name for names in lists or () for name in names.split(",")]

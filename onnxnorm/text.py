@@ -1,0 +1,14 @@
+"""Names and numbers, made fit to show."""
+
+import math
+
+
+def printable(text: object) -> str:
+    """Spells out control characters, with which a name in a model could drive a terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
+
+
+def significant(number: float) -> str:
+    """Three significant digits, or more for a large number, and never an exponent."""
+    decimals = 2 - math.floor(math.log10(abs(number))) if number else 0
+    return f"{number:,.{max(decimals, 0)}f}"
