@@ -1,10 +1,24 @@
 """The stages of a conversion, in order."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
 
 import onnx_ir as ir
 
-from .report import Report
+from ..errors import OnnxNormError
+from ..ops.bodies import define
+from .analysis.fact import subgraphs
+from .editor import Editor, Splice, label
+from .functions import check_nesting, inline_where_useful
+from .linear import find_linears
+from .norms import find_norms
+from .piece import Finding
+from .reduce_dot import find_dots
+from .report import KINDS, Refusal, Replacement, Report
+
+PRECISIONS = ("full", "fast")
+OLDEST_OPSET = 9
 
 
 def rewrite(
@@ -15,5 +29,89 @@ def rewrite(
     skip: Collection[str] = (),
     progress: Callable[[str], None] | None = None,
 ) -> Report:
-    """Converts `model` in place. `only` and `skip` take kinds and node names."""
-    return Report()
+    """Converts `model` in place. One with nothing to replace stays as it is.
+
+    `only` and `skip` take kinds and node names. `progress` is told each stage as it begins. Packed weights are
+    computed when they are read, so the model's external data must stay in place until it has been saved.
+    """
+    if precision not in PRECISIONS:
+        raise OnnxNormError(f"precision is {precision!r}, expected one of {', '.join(PRECISIONS)}")
+    check_nesting(model)
+    _check_opset(model)
+    options = _Options(precision, _names(only), _names(skip))
+    known = {*KINDS, *map(label, model.graph.all_nodes())}
+    inline_where_useful(model, lambda trial: _replace(trial, options, lambda stage: None)[1])
+    known.update(
+        label(node) for owner in (model.graph, *model.functions.values()) for node in owner.all_nodes()
+    )
+    if unknown := sorted((options.only | options.skip) - known):
+        raise OnnxNormError(f"{unknown[0]!r} is neither a node of the model nor one of {', '.join(KINDS)}")
+
+    report, _ = _replace(model, options, progress or (lambda stage: None))
+    if report.replacements:
+        define(model)
+    return report
+
+
+@dataclass(frozen=True)
+class _Options:
+    precision: str
+    only: frozenset[str]
+    skip: frozenset[str]
+
+    def selects(self, kind: str, node: str) -> bool:
+        return (not self.only or bool(self.only & {kind, node})) and not self.skip & {kind, node}
+
+
+def _names(given: Collection[str]) -> frozenset[str]:
+    return frozenset([given] if isinstance(given, str) else given)
+
+
+def _check_opset(model: ir.Model) -> None:
+    if "ai.onnx" in model.opset_imports:
+        model.opset_imports.setdefault("", model.opset_imports.pop("ai.onnx"))
+    opset = model.opset_imports.get("", OLDEST_OPSET)
+    if opset < OLDEST_OPSET:
+        raise OnnxNormError(
+            f"the model's opset is {opset}, expected at least {OLDEST_OPSET}: "
+            "upgrade it first, with onnx.version_converter.convert_version(model, 17)"
+        )
+
+
+def _findings(editor: Editor, options: _Options, progress: Callable[[str], None]) -> Iterator[Finding]:
+    # Linear layers go first, as a residual is cheaper in their epilogue than in a norm's prologue.
+    progress("Replacing linear layers")
+    yield from find_linears(editor, fast=options.precision == "fast")
+    progress("Replacing norms")
+    yield from find_norms(editor)
+    yield from find_dots(editor)
+
+
+def _replace(
+    model: ir.Model, options: _Options, progress: Callable[[str], None]
+) -> tuple[Report, list[ir.Node]]:
+    """Also returns the nodes that are gone."""
+    progress("Inferring shapes")
+    editor, report = Editor(model), Report()
+    paths: dict[Any, tuple[str, ...]] = {model.graph: ()}
+    for node in editor.nodes():
+        paths |= {
+            graph: (*paths[node.graph], f"{label(node)}/{name}") for name, graph in subgraphs(node).items()
+        }
+
+    for found in _findings(editor, options, progress):
+        if isinstance(found, Refusal):
+            if options.selects(found.kind, found.node):
+                report.refusals.append(found)
+        elif options.selects(found.kind, label(found.anchor)):
+            path, splice = paths[found.place.graph], Splice(editor, found.place, label(found.anchor))
+            found.emit(splice)
+            report.replacements.append(Replacement(found.kind, *splice.finish(), path, found.precision))
+
+    # What a piece only took its sizes from may have vanished into another.
+    read = {value.name for node in model.graph.all_nodes() for value in node.inputs if value}
+    report.replacements = [
+        replace(each, inputs=tuple(name for name in each.inputs if name in read))
+        for each in report.replacements
+    ]
+    return report, editor.removed

@@ -1,0 +1,236 @@
+"""Looks at a model's nodes with their facts at hand, and swaps pieces of it for new nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from ..ops.schema import DOMAIN, Operator
+from .analysis.fact import RESHAPES, Fact, holds, op, subgraphs
+from .analysis.inference import Facts
+from .analysis.polynomial import as_atom
+
+_MAX_CHAIN = 8
+
+
+class Editor:
+    def __init__(self, model: ir.Model) -> None:
+        self.model = model
+        self.opset = model.opset_imports[""]
+        self.facts = Facts(model)
+        self.order = {node: position for position, node in enumerate(model.graph.all_nodes())}
+        """The original nodes. Only those are ever matched or removed."""
+        self.removed: list[ir.Node] = []
+        self._constants: dict[Hashable, ir.Value] = {}
+        self._node_names = {node.name for node in self.order}
+        self._value_names = {value.name for value in self.facts if value is not None}
+        self._suffixes: dict[str, int] = {}
+
+    def nodes(self) -> Iterator[ir.Node]:
+        """The original nodes that are left when their turn comes."""
+        return (node for node in self.order if node.graph is not None)
+
+    def producer(self, value: ir.Value | None, ops: Collection[str]) -> Any:
+        node = value and value.producer()
+        return node if node in self.order and op(node) in ops else None
+
+    def sole_reader(self, value: ir.Value, ops: Collection[str], *, ignoring: Collection[str] = ()) -> Any:
+        """The one node that needs `value`, if it is one of `ops` and lies in the same graph."""
+        readers = [node for node, _ in value.uses() if op(node) not in ignoring]
+        if len(readers) != 1 or value.is_graph_output() or readers[0].graph is not value.graph:
+            return None
+        return readers[0] if readers[0] in self.order and op(readers[0]) in ops else None
+
+    def upstream(self, value: Any, ops: Collection[str] = RESHAPES) -> Iterator[ir.Value]:
+        """The values that `value` is made from by a short chain of `ops`, nearest first."""
+        for _ in range(_MAX_CHAIN):
+            if (node := self.producer(value, ops)) is None:
+                return
+            value = node.inputs[0]
+            yield value
+
+    def downstream(
+        self, value: ir.Value, ops: Collection[str] = RESHAPES, **options: Any
+    ) -> Iterator[ir.Value]:
+        """The values that a short chain of `ops` makes of `value`, while nothing else reads any."""
+        for _ in range(_MAX_CHAIN):
+            if (node := self.sole_reader(value, ops, **options)) is None:
+                return
+            value = node.outputs[0]
+            yield value
+
+    def unwidened(self, value: ir.Value) -> ir.Value:
+        """`value` as it was before any lossless casts."""
+        for source in self.upstream(value, ("Cast", "Identity")):
+            if not holds(self.facts[value].dtype, self.facts[source].dtype):
+                break
+            value = source
+        return value
+
+    def constant(self, key: Hashable, name: str, make: Callable[[], ir.TensorProtocol]) -> ir.Value:
+        """An initializer, stored once for each `key`, in the main graph, where every subgraph can read it."""
+        if key not in self._constants:
+            tensor = make()
+            value = ir.Value(name=self.value_name(name), const_value=tensor)
+            value.dtype, value.shape = tensor.dtype, ir.Shape(tensor.shape.dims)
+            self.model.graph.register_initializer(value)
+            self.facts[value], self._constants[key] = Fact.of(tensor), value
+        return self._constants[key]
+
+    def value_name(self, wanted: str) -> str:
+        return self._unique(wanted, self._value_names)
+
+    def node_name(self, wanted: str) -> str:
+        return self._unique(wanted, self._node_names)
+
+    def declare(self, value: ir.Value) -> None:
+        """Writes down the value's type and shape, as neither our bodies nor onnxruntime can infer them."""
+        fact = self.facts[value]
+        if value.dtype is None and fact.dtype is not None:
+            value.dtype = fact.dtype
+        is_interface = value.is_graph_input() or value.is_graph_output()
+        if fact.shape is None or (is_interface and value.shape is not None):
+            return
+        dims = [dim if isinstance(dim, int) else getattr(as_atom(dim), "name", None) for dim in fact.shape]
+        if value.shape is not None and len(value.shape) == len(dims):
+            dims = [old if new is None else new for old, new in zip(value.shape, dims, strict=True)]
+        value.shape = ir.Shape(dims)
+
+    def prune(self, values: Sequence[ir.Value]) -> list[tuple[ir.Node, ir.Value]]:
+        """Removes whatever served only to compute `values`. Returns what the removed nodes read."""
+        pending, reads = list(values), []
+        while pending:
+            value = pending.pop()
+            node: Any = value.producer()
+            if any(v.uses() or v.is_graph_output() for v in (node.outputs if node else [value])):
+                continue
+            if node is None:
+                self._drop_initializer(value)
+            elif node.graph is not None and node in self.order and not subgraphs(node):
+                inputs = [value for value in node.inputs if value is not None]
+                node.graph.remove(node, safe=True)
+                self.removed.append(node)
+                self._node_names.discard(node.name)
+                pending += inputs
+                reads += [(node, value) for value in inputs]
+        return reads
+
+    def _drop_initializer(self, value: ir.Value) -> None:
+        graph: Any = value.graph
+        if value.is_initializer() and self.facts[value].tensor is not None:
+            if value.is_graph_input():
+                graph.inputs.remove(value)
+            del graph.initializers[value.name]
+
+    def _unique(self, wanted: str, taken: set[str | None]) -> str:
+        name = wanted
+        while name in taken:
+            self._suffixes[wanted] = self._suffixes.get(wanted, 0) + 1
+            name = f"{wanted}_{self._suffixes[wanted]}"
+        taken.add(name)
+        return name
+
+
+class Splice:
+    """Inserts the nodes of one replacement before `place`, and hands them the old values' readers."""
+
+    def __init__(self, editor: Editor, place: Any, name: str) -> None:
+        self.editor, self.facts = editor, editor.facts
+        self._place, self._name = place, name
+        self._nodes: list[ir.Node] = []
+        self._retired: list[ir.Value] = []
+        self._outputs: list[ir.Value] = []
+
+    def standard(self, op_type: str, *inputs: ir.Value, **attributes: Any) -> ir.Value:
+        node = self._insert(ir.node(op_type, inputs, attributes), op_type)
+        node.name = self.editor.node_name(f"{self._name}/{op_type}")
+        self.facts.learn(node)
+        return node.outputs[0]
+
+    def ours(
+        self,
+        operator: Operator,
+        inputs: Mapping[str, ir.Value | None],
+        attributes: Mapping[str, Any],
+        outputs: Mapping[str, Fact],
+    ) -> dict[str, ir.Value]:
+        """Adds the one node of ours. Inputs and outputs go by their ports' names."""
+        given = [inputs.get(port.name) for port in operator.inputs]
+        while given[-1] is None:
+            given.pop()
+        ports = [port.name for port in operator.outputs]
+        ports = ports[: 1 + max(map(ports.index, outputs))]
+        defaults = operator.with_defaults({})
+        attributes = {name: value for name, value in attributes.items() if value != defaults[name]}
+        node = ir.node(operator.name, given, attributes, domain=DOMAIN, num_outputs=len(ports))
+        self.node = self._insert(node, operator.name)
+        for port, value in zip(ports, node.outputs, strict=True):
+            if port in outputs:
+                self.facts[value] = Fact(outputs[port].dtype, outputs[port].shape)
+            else:
+                value.name = ""
+        return dict(zip(ports, node.outputs, strict=True))
+
+    def constant(self, role: str, array: Any, dtype: ir.DataType = ir.DataType.INT64) -> ir.Value:
+        array = np.asarray(array).astype(dtype.numpy(), order="C")
+        key = (dtype, array.shape, array.tobytes())
+        return self.editor.constant(key, f"{self._name}.{role}", lambda: ir.Tensor(array, dtype))
+
+    def cast(self, value: ir.Value, dtype: Any) -> ir.Value:
+        return value if self.facts[value].dtype == dtype else self.standard("Cast", value, to=int(dtype))
+
+    def reroute(self, old: ir.Value, new: ir.Value) -> None:
+        old.replace_all_uses_with(new, replace_graph_outputs=True)
+        self._retired.append(old)
+
+    def stand_in(self, old: ir.Value, new: ir.Value) -> None:
+        """Puts `new` in the place of `old`, which holds the same numbers, name and all."""
+        self.reroute(old, new)
+        new.name, new.type, new.shape, new.doc_string = old.name, old.type, old.shape, old.doc_string
+        new.metadata_props.update(old.metadata_props)
+        self.facts[new] = self.facts[old]
+        self._outputs.append(new)
+
+    def rename(self, value: ir.Value) -> None:
+        """For a value that stays but holds other numbers now."""
+        value.name = self.editor.value_name(f"{value.name}_scaled")
+
+    def finish(self) -> tuple[str, tuple[str, ...], tuple[str, ...]]:
+        """Removes the original nodes. Returns the names of our node and of the piece's inputs and outputs."""
+        reads = self.editor.prune(self._retired)
+        self.node.name = self.editor.node_name(self._name)
+        for value in (*self.node.inputs, *self.node.outputs):
+            if value is not None and value.name:
+                self.editor.declare(value)
+        inputs = [v for node in self._nodes for v in node.inputs if v and v.producer() not in self._nodes]
+        # The original may have taken its sizes from elsewhere.
+        inputs += [v for node, v in reads if op(node) == "Shape" or self.facts[v].symbolic is not None]
+        return (
+            self.node.name,
+            _names(v for v in inputs if self.facts[v].tensor is None),
+            _names(self._outputs),
+        )
+
+    def _insert(self, node: ir.Node, hint: str) -> ir.Node:
+        for value in node.outputs:
+            value.name = self.editor.value_name(f"{self._name}/{hint}_output")
+        self._place.graph.insert_before(self._place, node)
+        self._nodes.append(node)
+        return node
+
+
+def other_input(node: ir.Node, value: ir.Value) -> Any:
+    """Of a node with two inputs."""
+    return node.inputs[node.inputs[0] is value]
+
+
+def label(node: ir.Node) -> str:
+    """What the report, `only` and `skip` call a node."""
+    return node.name or next((value.name for value in node.outputs if value.name), node.op_type)
+
+
+def _names(values: Iterable[ir.Value]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(value.name or "" for value in values))

@@ -1,0 +1,111 @@
+"""The nodes that a linear layer starts from. A reader returns None for one that is plainly something else."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from ...ops.schema import DOMAIN, PANEL, REVISION, XW_PLUS_B, WeightsFormat
+from ..analysis.fact import attribute, op, permutation
+from ..analysis.sizes import is_static
+from ..editor import Editor
+from ..piece import Refused, check_input, check_not_quantised, operand_of, representable
+from .absorb import shifted
+from .layer import Linear
+from .weights import Weights
+
+
+def _product(node: ir.Node, editor: Editor) -> Linear | None:
+    """A MatMul, or the part of a Gemm or FusedMatMul that is like one."""
+    x, w = [*node.inputs, None, None][:2]
+    weights = None if w is None else _weights(w, editor, transposed=bool(attribute(node, "transB")))
+    if weights is None or x is None:
+        return None
+    check_input(x, editor)
+    check_not_quantised(x, node.outputs[0], editor)
+    fact, transposes_x = editor.facts[x], bool(attribute(node, "transA"))
+    shape: Any = fact.shape
+    if (transposes_x and len(shape) != 2) or attribute(node, "transBatchA") or attribute(node, "transBatchB"):
+        raise Refused("it transposes a batch")
+    depth = shape[0 if transposes_x else -1]
+    if fact.dtype != weights.tensor.dtype or (is_static((depth,)) and depth != weights.shape[0]):
+        raise Refused("its weights do not fit its input")
+    if editor.facts[node.outputs[0]].shape is None:
+        raise Refused("its output's rank is not known")
+    if fact.tensor is not None:
+        raise Refused("both operands are constant, so onnxruntime computes it once, in advance")
+    weights = weights.scaled(np.array(attribute(node, "alpha", 1.0)))
+    if weights is None:
+        raise Refused("alpha cannot be folded into the weights without loss")
+    return Linear(anchor=node, x=x, output=node.outputs[0], weights=weights, transposes_x=transposes_x)
+
+
+def _weights(w: ir.Value, editor: Editor, *, transposed: bool) -> Weights | None:
+    for source in editor.upstream(w, ("Identity", "Transpose")):
+        node: Any = w.producer()
+        if len(editor.facts[source].shape or ()) != 2:
+            break
+        transposed ^= op(node) == "Transpose" and permutation(node, 2) == (1, 0)
+        w = source
+    tensor: Any = editor.facts[w].tensor
+    if tensor is None:
+        source = w.producer()
+        if w.is_initializer():
+            raise Refused("its weights are an input that callers may override")
+        if source is not None and source.inputs and editor.facts[source.inputs[0]].tensor is not None:
+            quantised = source.op_type == "DequantizeLinear"
+            if quantised or source.op_type == "Cast":
+                raise Refused(
+                    "its weights are quantised" if quantised else "its weights are stored in another type"
+                )
+        return None
+    if len(tensor.shape) != 2:
+        raise Refused(f"its weights have rank {len(tensor.shape)}")
+    depth, columns = tensor.shape.numpy()[:: -1 if transposed else 1]
+    if depth == 0 or columns <= 1:
+        raise Refused(f"its weights have the shape {[depth, columns]}, which packing would only pad")
+    return Weights(w.name or "", tensor, WeightsFormat(transposed), (depth, columns))
+
+
+def _gemm(node: ir.Node, editor: Editor) -> Linear | None:
+    linear, beta = _product(node, editor), attribute(node, "beta", 1.0)
+    c = node.inputs[2] if len(node.inputs) > 2 else None
+    if linear is None or c is None or beta == 0:
+        return linear
+    operand, fact = operand_of(c, editor), editor.facts[c]
+    if beta != 1:
+        if isinstance(operand, ir.Value) or not representable(operand * beta, fact.dtype):
+            raise Refused("beta cannot be folded into C")
+        operand = operand * beta
+    if with_bias := shifted(linear, operand, fact.shape, editor):
+        return with_bias
+    if beta == 1 and fact.shape == editor.facts[linear.output].shape:
+        return replace(linear, residual=c)
+    raise Refused("C is neither one number per column nor of the output's shape")
+
+
+def _converted(node: ir.Node, editor: Editor) -> Linear | None:
+    """One of ours in full precision, which may yet be quantised."""
+    x, w, bias, residual = [*node.inputs, None, None, None, None][:4]
+    given = XW_PLUS_B.with_defaults({name: attr.value for name, attr in node.attributes.items()})
+    tensor, shape = editor.facts[w].tensor, tuple(given["weights_shape"] or ())
+    if x is None or w is None or tensor is None or len(shape) != 2:
+        return None
+    if given["weights_format"] != WeightsFormat.PANELS or given["revision"] != REVISION:
+        return None
+    if tensor.shape.numpy() != (-(-shape[1] // PANEL), shape[0], PANEL):
+        raise Refused("its packed weights do not fit weights_shape")
+    check_input(x, editor)
+    weights = Weights((w.name or "").removesuffix(".packed"), tensor, WeightsFormat.PANELS, shape)
+    linear = Linear(anchor=node, x=x, output=node.outputs[0], weights=weights, bias=bias, residual=residual)
+    return replace(linear, activation=given["activation"])
+
+
+READERS: dict[str, Callable[[ir.Node, Editor], Linear | None]] = {
+    "MatMul": _product,
+    "Gemm": _gemm,
+    "com.microsoft.FusedMatMul": _product,
+    f"{DOMAIN}.{XW_PLUS_B.name}": _converted,
+}

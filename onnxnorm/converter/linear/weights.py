@@ -1,0 +1,107 @@
+"""A constant weight matrix. It is read and packed only when the model is saved, so one is in memory at a time."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from ...ops import packing
+from ...ops.schema import BLOCK, PANEL, WeightsFormat
+from ..analysis.fact import read
+from ..editor import Editor
+
+_MIN_INT16_SIZE = 64
+"""With a smaller K or N, quantising X costs more than the faster products save."""
+_MAGNITUDES = 1e30
+"""Beyond this, or its reciprocal, the product of two scales could leave float32's range."""
+_MAX_IMBALANCE = 8
+_FOLDABLE = 1e12
+"""A factor beyond this, or its reciprocal, could make ordinary weights overflow or turn subnormal."""
+
+
+@dataclass(frozen=True)
+class Weights:
+    """`[K, N]`: a stored tensor, with each column times a factor."""
+
+    name: str
+    tensor: Any
+    layout: WeightsFormat
+    shape: tuple[int, int]
+    factors: np.ndarray = field(default_factory=lambda: np.ones(1))
+
+    def scaled(self, factors: np.ndarray) -> Weights | None:
+        """None where the products would not be as good as the weights."""
+        factors = self.factors * factors.ravel()
+        if (factors != 1).any() and self.tensor.dtype.itemsize == 2:
+            return None
+        sizes = np.abs(factors[factors != 0])
+        return (
+            replace(self, factors=factors) if ((1 / _FOLDABLE < sizes) & (sizes < _FOLDABLE)).all() else None
+        )
+
+    def matrix(self) -> np.ndarray:
+        stored = read(self.tensor)
+        if self.layout == WeightsFormat.PANELS:
+            stored = packing.unpack(stored, self.shape[1])
+        matrix = stored.T if self.layout == WeightsFormat.NK else stored
+        return matrix if (self.factors == 1).all() else matrix * self.factors.astype(matrix.dtype)
+
+    def objection_to_int16(self) -> str | None:
+        if self.tensor.dtype != ir.DataType.FLOAT:
+            return "only float32 has a 16-bit form"
+        if min(self.shape) < _MIN_INT16_SIZE:
+            return f"16 bits would not pay for weights of shape {list(self.shape)}"
+        matrix = self.matrix()
+        largest = max(matrix.max(), -matrix.min())
+        if not np.isfinite(largest):
+            return "its weights are not all finite"
+        if largest and not 1 / _MAGNITUDES <= largest <= _MAGNITUDES:
+            return f"its weights are of magnitude {largest:.0e}"
+        blocks = (matrix[start : start + BLOCK] for start in range(0, len(matrix), BLOCK))
+        if max(map(_imbalance, blocks)) > _MAX_IMBALANCE:
+            return "its rows of weights, and so probably its features, differ too much in magnitude"
+        return None
+
+    def packed(self, editor: Editor) -> dict[str, ir.Value]:
+        depth, columns = self.shape
+        shape = [-(-columns // PANEL), depth, PANEL]
+        return {
+            "W": self._stored(editor, "packed", self.tensor.dtype, shape, lambda: packing.pack(self.matrix()))
+        }
+
+    def quantised(self, editor: Editor) -> dict[str, ir.Value]:
+        depth, columns = self.shape
+        panels, pairs, blocks = -(-columns // PANEL), -(-depth // 2), -(-depth // BLOCK)
+        kept: list[np.ndarray] = []
+
+        def integers() -> np.ndarray:
+            result, *kept[:] = packing.quantize(self.matrix())
+            return result
+
+        def scales() -> np.ndarray:
+            return kept[0] if kept else packing.quantize(self.matrix())[1]
+
+        return {
+            "W": self._stored(editor, "int16", ir.DataType.INT16, [panels, pairs, PANEL, 2], integers),
+            "WScale": self._stored(editor, "scales", ir.DataType.FLOAT, [panels, blocks, PANEL], scales),
+        }
+
+    def _stored(self, editor: Editor, role: str, dtype: ir.DataType, shape: list[int], make: Any) -> ir.Value:
+        def lazily() -> Any:
+            return ir.LazyTensor(lambda: ir.Tensor(make(), dtype), dtype, ir.Shape(shape), cache=False)
+
+        key = (role, self.tensor, self.layout, self.factors.tobytes())
+        return editor.constant(key, f"{self.name}.{role}", lazily)
+
+
+def _imbalance(block: np.ndarray) -> float:
+    """By how much the rounding error grows if each feature is as large as its row of weights is small.
+
+    That is how training leaves a layer whose features were not standardised. It is 1 for equal rows.
+    """
+    squares = np.einsum("kn,kn->k", block, block, dtype=np.float64)
+    squares = squares[squares > 0]
+    return float(np.sqrt(squares.mean() * (1 / squares).mean())) if squares.size else 1.0

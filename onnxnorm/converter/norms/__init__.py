@@ -1,0 +1,27 @@
+"""Norms: recognised as one node or by their algebra, then grown over their neighbours."""
+
+from collections.abc import Iterator
+
+from ..editor import Editor, label
+from ..piece import Finding, Refused, check_not_quantised, grow
+from ..report import Refusal
+from . import native
+from .absorb import RULES
+from .decomposed import Search
+from .norm import Norm
+
+
+def find_norms(editor: Editor) -> Iterator[Finding]:
+    search = Search(editor)
+    for node in editor.nodes():
+        for found in (*native.recognise(node, editor),) or search.around(node):
+            yield _grown(found, editor) if isinstance(found, Norm) else found
+    yield from search.refusals()
+
+
+def _grown(norm: Norm, editor: Editor) -> Finding:
+    try:
+        check_not_quantised(norm.x, norm.output, editor)
+    except Refused as reason:
+        return Refusal(label(norm.anchor), norm.kind, str(reason))
+    return norm if norm.epilogue else grow(norm, editor, RULES)

@@ -1,0 +1,193 @@
+"""The rules by which a norm absorbs its neighbours. Each returns the larger norm, or None."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from ...ops.schema import MAX_RANK
+from ..activations import activation_of
+from ..analysis.fact import permutation
+from ..analysis.sizes import Shape, fits, is_static
+from ..editor import Editor
+from ..piece import SCALINGS, SHIFTS, next_step, representable
+from .norm import Norm, Operand
+from .regrouping import regroup
+
+
+def simplified(norm: Norm) -> Norm:
+    """Without a scale of ones or a bias of zeros."""
+    neutral = {"scale": 1, "bias": 0}
+    idle = [name for name, it in norm.operands.items() if it.is_constant and (it.data == neutral[name]).all()]
+    return replace(norm, **dict.fromkeys(idle))  # type: ignore[arg-type]
+
+
+def scaled(norm: Norm, data: Any, shape: Any) -> Norm | None:
+    return _folded(norm, "scale", data, shape, np.multiply, into=list(norm.operands))
+
+
+def shifted(norm: Norm, data: Any, shape: Any) -> Norm | None:
+    return _folded(norm, "bias", data, shape, np.add, into=["bias"] if norm.bias else [])
+
+
+def _folded(norm: Norm, name: str, data: Any, shape: Shape, combine: Any, into: list[str]) -> Norm | None:
+    """Takes an operand as `name`, and combines it with the present operands that it acts on."""
+    if norm.activation != "none" or not fits(shape, norm.shape):
+        return None
+    new = Operand.of(data, shape, len(norm.shape))
+    changes: dict[str, Any] = {name: new}
+    for old_name in into:
+        old = norm.operands[old_name]
+        # Operands along different axes would multiply out to a much larger one.
+        if not (old.is_constant and new.is_constant and (old.axes <= new.axes or new.axes <= old.axes)):
+            return None
+        with np.errstate(all="ignore"):
+            combined = combine(old.data, new.data)
+        changes[old_name] = Operand(combined, combined.shape)
+    if into and not all(representable(operand.data, norm.dtype) for operand in changes.values()):
+        return None
+    return simplified(replace(norm, **changes))
+
+
+def _affine(norm: Norm, editor: Editor) -> Norm | None:
+    for ops, absorb in ((SCALINGS, scaled), (SHIFTS, shifted)):
+        step = next_step(norm.output, editor, ops)
+        if step is None or editor.facts[norm.output].dtype != norm.dtype:
+            continue
+        # With side outputs the node stays where it is, and a value computed later would come too late.
+        if norm.side_outputs and isinstance(step.operand, ir.Value):
+            continue
+        if grown := absorb(norm, step.operand, step.shape):
+            return replace(grown, output=step.output)
+    return None
+
+
+def _activation(norm: Norm, editor: Editor) -> Norm | None:
+    found = norm.activation == "none" and activation_of(norm.output, editor)
+    return replace(norm, activation=found[0], output=found[1]) if found else None
+
+
+def _identity(norm: Norm, editor: Editor) -> Norm | None:
+    node = editor.sole_reader(norm.output, ("Identity",))
+    return replace(norm, output=node.outputs[0]) if node else None
+
+
+def _cast_pair(norm: Norm, editor: Editor) -> Norm | None:
+    """A 16-bit tensor that is widened for the norm only: the kernel computes in float32 anyway."""
+    x, cast = editor.unwidened(norm.x), editor.sole_reader(norm.output, ("Cast", "CastLike"))
+    narrow: Any = editor.facts[x].dtype
+    output = norm.output if editor.facts[norm.output].dtype == narrow or not cast else cast.outputs[0]
+    if narrow.itemsize != 2 or narrow == norm.dtype or editor.facts[output].dtype != narrow or norm.addends:
+        return None
+    if output is not norm.output and cast.inputs[0] is not norm.output:
+        return None
+    operands: dict[str, Any] = {}
+    for name, (data, shape) in norm.operands.items():
+        if isinstance(data, ir.Value):
+            data = editor.unwidened(data)
+            if editor.facts[data].dtype != narrow:
+                return None
+        elif not representable(data, narrow, exactly=True):
+            return None
+        operands[name] = Operand(data, shape)
+    return replace(norm, x=x, output=output, dtype=narrow, **operands)
+
+
+def _can_be_laid_out_anew(norm: Norm) -> bool:
+    # A run-time operand is reshaped to a constant shape, in which only one size can be left open.
+    open_sizes = (sum(not is_static((dim,)) for dim in operand.shape) for operand in norm.operands.values())
+    return not norm.addends and not norm.side_outputs and max(open_sizes, default=0) <= 1
+
+
+def _transpose_pair(norm: Norm, editor: Editor) -> Norm | None:
+    before, after = editor.producer(norm.x, ("Transpose",)), editor.sole_reader(norm.output, ("Transpose",))
+    if not before or not after or not _can_be_laid_out_anew(norm):
+        return None
+    forth, back = (permutation(node, len(norm.shape)) for node in (before, after))
+    if tuple(np.argsort(forth)) != back:
+        return None
+    operands: dict[str, Any] = {}
+    for name, operand in norm.operands.items():
+        if not operand.is_constant and len(operand.axes) > 1:
+            return None
+        data = operand.data.transpose(back) if operand.is_constant else operand.data
+        operands[name] = Operand(data, tuple(operand.shape[axis] for axis in back))
+    return replace(
+        norm,
+        x=before.inputs[0],
+        output=after.outputs[0],
+        shape=tuple(norm.shape[axis] for axis in back),
+        axes=frozenset(forth[axis] for axis in norm.axes),
+        channel_axis=None if norm.channel_axis is None else forth[norm.channel_axis],
+        **operands,
+    )
+
+
+def _reshape_pair(norm: Norm, editor: Editor) -> Norm | None:
+    """Reshapes there and back, which is how most exporters cut channels into groups."""
+    if norm.group > 1 or not _can_be_laid_out_anew(norm):
+        return None
+    for output in editor.downstream(norm.output):
+        shape = editor.facts[output].shape
+        x = next((value for value in editor.upstream(norm.x) if editor.facts[value].shape == shape), None)
+        sets = regroup(norm.shape, norm.axes, shape) if x and shape and len(shape) <= MAX_RANK else None
+        if x is None or shape is None or sets is None or not sets.axes:
+            continue
+        operands: dict[str, Any] = {
+            name: _reshaped(it, norm.shape, shape) for name, it in norm.operands.items()
+        }
+        if all(operands.values()):
+            is_grouped = norm.centred and (sets.group > 1 or norm.kind == "instance_norm")
+            norm = replace(
+                norm, x=x, output=output, shape=shape, kind="group_norm" if is_grouped else norm.kind
+            )
+            return replace(norm, axes=sets.axes, group=sets.group, channel_axis=sets.cut_axis, **operands)
+    return None
+
+
+def _reshaped(operand: Operand, shape: Shape, new_shape: Shape) -> Operand | None:
+    steady = regroup(shape, set(range(len(shape))) - operand.axes, new_shape)
+    if steady is None:
+        return None
+    dims = [1 if axis in steady.axes else dim for axis, dim in enumerate(new_shape)]
+    if not operand.is_constant:
+        is_simple = steady.cut_axis is None and sum(not is_static((dim,)) for dim in dims) <= 1
+        return Operand(operand.data, tuple(dims)) if is_simple else None
+    if not is_static(tuple(dims)):
+        return None
+    if steady.cut_axis is None:
+        return Operand(operand.data.reshape(dims), tuple(dims))
+    dims[steady.cut_axis] = steady.group
+    return Operand(operand.data.reshape(dims), tuple(dims)).repeated(
+        steady.cut_axis, new_shape[steady.cut_axis]
+    )
+
+
+def _residual(norm: Norm, editor: Editor) -> Norm | None:
+    add = editor.producer(norm.x, ("Add",))
+    if not add or add.graph is not norm.output.graph or norm.addends or norm.side_outputs:
+        return None
+    if any(
+        (fact.dtype, fact.shape) != (norm.dtype, norm.shape) for fact in map(editor.facts.get, add.inputs)
+    ):  # type: ignore[union-attr]
+        return None
+    # onnxruntime folds that Add into the convolution, for nothing.
+    if any(editor.producer(value, ("Conv",)) for value in add.inputs):
+        return None
+    # The node takes the Add's place, so that it can hand the sum to any other reader.
+    if not all(it.is_constant or it.data.producer() is None for it in norm.operands.values()):
+        return None
+    return replace(norm, x=add.inputs[0], addends=(add.inputs[1],), sum=norm.x)
+
+
+RULES: tuple[Callable[[Norm, Editor], Norm | None], ...] = (
+    _activation,
+    _affine,
+    _cast_pair,
+    _transpose_pair,
+    _reshape_pair,
+    _identity,
+    _residual,
+)

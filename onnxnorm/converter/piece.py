@@ -1,0 +1,115 @@
+"""A piece is a plan for one of our nodes. It grows by rules without touching the graph, and is then spliced in."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import onnx_ir as ir
+
+from ..ops.schema import MAX_RANK
+from .analysis.algebra import rounding
+from .analysis.fact import FLOATS, op
+from .editor import Editor, Splice, other_input
+from .report import Refusal
+
+SCALINGS = ("Mul", "Div")
+SHIFTS = ("Add", "Sub")
+
+_OLDEST_BFLOAT16_OPSET = 13
+
+
+class Refused(Exception):
+    """Raised by a recogniser. The message is the reason that the report gives."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Piece(ABC):
+    kind: str
+    anchor: ir.Node
+    """The node that it is named after."""
+    x: ir.Value
+    output: ir.Value
+    """The last value that it has absorbed."""
+    precision: str = "full"
+
+    @property
+    def place(self) -> Any:
+        """The node that the new ones go before."""
+        return self.output.producer()
+
+    @abstractmethod
+    def emit(self, splice: Splice) -> None: ...
+
+
+P = TypeVar("P", bound=Piece)
+Finding = Piece | Refusal
+
+
+def grow(piece: P, editor: Editor, rules: Sequence[Callable[[P, Editor], P | None]]) -> P:
+    """Applies the first rule that fits, again and again, until none does."""
+    while grown := next(filter(None, (rule(piece, editor) for rule in rules)), None):
+        piece = grown
+    return piece
+
+
+def check_input(x: ir.Value | None, editor: Editor) -> None:
+    """Refuses an input that no kernel takes."""
+    fact = editor.facts[x]
+    if fact.dtype not in FLOATS:
+        raise Refused(f"its input's type is {fact.dtype.name.lower() if fact.dtype else 'not known'}")
+    if fact.dtype == ir.DataType.BFLOAT16 and editor.opset < _OLDEST_BFLOAT16_OPSET:
+        raise Refused(f"bfloat16 needs opset {_OLDEST_BFLOAT16_OPSET}")
+    if fact.shape is None:
+        raise Refused("its input's rank is not known")
+    if not 1 <= len(fact.shape) <= MAX_RANK:
+        raise Refused(f"its input's rank is {len(fact.shape)}")
+
+
+def check_not_quantised(x: ir.Value | None, output: ir.Value, editor: Editor) -> None:
+    quantised_after = any(node.op_type == "QuantizeLinear" for node in output.consumers())
+    if quantised_after and editor.producer(x, ("DequantizeLinear", "com.microsoft.DequantizeLinear")):
+        raise Refused("it is part of a quantised (QDQ) group")
+
+
+class Step(NamedTuple):
+    """A multiplication or an addition."""
+
+    operand: Any
+    """A float64 array if it is a small constant, else its `ir.Value`."""
+    shape: Any
+    output: ir.Value
+
+
+def next_step(value: ir.Value, editor: Editor, ops: tuple[str, str], **options: Any) -> Step | None:
+    """What alone reads `value`, if it is one of `SCALINGS` or `SHIFTS`. A Div or Sub is turned round."""
+    node = editor.sole_reader(value, ops, **options)
+    if node is None:
+        return None
+    other = other_input(node, value)
+    operand, shape = operand_of(other, editor), editor.facts[other].shape
+    if op(node) == ops[1]:
+        if node.inputs[0] is not value or isinstance(operand, ir.Value):
+            return None
+        with np.errstate(all="ignore"):
+            operand = 1 / operand if ops == SCALINGS else -operand
+        if not representable(operand, editor.facts[value].dtype):
+            return None
+    return None if shape is None else Step(operand, shape, node.outputs[0])
+
+
+def operand_of(value: ir.Value, editor: Editor) -> Any:
+    fact = editor.facts[value]
+    if isinstance(fact.fill, int | float):
+        return np.array(fact.fill, np.float64)
+    return value if fact.constant is None else fact.constant.astype(np.float64)
+
+
+def representable(array: np.ndarray, dtype: Any, *, exactly: bool = False) -> bool:
+    """Whether storing it as `dtype` neither overflows nor loses more than ordinary rounding."""
+    with np.errstate(all="ignore"):
+        error = np.abs(array.astype(dtype.numpy()).astype(np.float64) - array)
+        return bool((error <= (0 if exactly else rounding(dtype)) * np.abs(array)).all())
