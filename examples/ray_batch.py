@@ -1,4 +1,4 @@
-"""Batch inference with a converted text encoder on Ray Data. Needs `pip install "onnxnorm[ray]"` on every node.
+"""Batch inference with a converted text encoder on Ray Data. Every node needs `onnxnorm[ray]`.
 
     onnxnorm convert models/encoder.onnx -o fast.onnx
     python examples/ray_batch.py fast.onnx

@@ -89,9 +89,12 @@ def relative_error(expected: np.ndarray, actual: np.ndarray) -> float:
 
 
 def is_informative(outputs: Mapping[str, Any]) -> bool:
-    """Whether agreeing with these outputs would mean anything: two wrong models agree on nothing but NaN."""
+    """Whether agreeing with these outputs would mean anything: a wrong model, too, can give NaN or 0."""
     arrays = [array for array in _arrays(list(outputs.values())) if array.size]
-    return bool(arrays) and all(a.dtype.name not in BOUNDS or np.isfinite(a).any() for a in arrays)
+    floats = [array for array in arrays if array.dtype.name in BOUNDS]
+    if not floats:
+        return bool(arrays)
+    return all(np.isfinite(array).any() for array in floats) and any(array.any() for array in floats)
 
 
 def _arrays(output: Any) -> Iterator[np.ndarray]:

@@ -87,7 +87,7 @@ class _Verifier:
             session = Session(self._a, session_options(optimize=False))
         except RunError as error:
             raise CannotGuessError(f"onnxruntime cannot load the original ({error})") from error
-        trials, reason = [], f"the original's outputs are empty or NaN on {self._source}"
+        trials, reason = [], f"the original's outputs are empty, zero or NaN on {self._source}"
         for sample in samples:
             try:
                 trials.append(_Trial(sample, session.run(sample.feeds)))
@@ -103,20 +103,22 @@ class _Verifier:
         self._progress("Running the converted model")
         difference, _ = self._worst(self._b, trials)
         if not difference.acceptable:
-            # What onnxruntime's optimisations do to the original as well is not the conversion's doing.
-            stable = self._worst(self._a, trials)[0].acceptable
-            plain, sample = self._worst(self._b, trials, optimize=False)
-            if stable and plain.acceptable and not _is_near_miss(difference):
-                raise MismatchError(f"the models differ once onnxruntime optimises them: {difference}")
-            if not plain.acceptable:
-                return self._blame_rounding(plain, sample, stable)
-            difference = plain
+            noise, _ = self._worst(self._a, trials)
+            optimized = difference
+            difference, sample = self._worst(self._b, trials, optimize=False)
+            if not difference.acceptable:
+                return self._blame_rounding(difference, sample, stable=noise.acceptable)
+            if not _is_optimizers_doing(optimized, noise):
+                raise MismatchError(f"the models differ once onnxruntime optimises them: {optimized}")
 
-        # The inputs may not have reached what is in a branch or a loop.
-        nested = any(node.graph is not self._converted.graph for node in self._ours)
-        checked, unchecked = self._check(
-            [piece for piece in self._pieces if piece.nested] if nested else [], {}
-        )
+        if difference.discrete:  # a few labels can agree by luck
+            pieces, observed = self._pieces, observe(self.original, self._pieces, trials[0].sample.feeds)
+        elif any(node.graph is not self._converted.graph for node in self._ours):
+            # The inputs may not have reached what is in a branch or a loop.
+            pieces, observed = [piece for piece in self._pieces if piece.nested], {}
+        else:
+            pieces, observed = [], {}
+        checked, unchecked = self._check(pieces, observed)
         inputs = f"{self._source} with {' and with '.join(str(trial.sample) for trial in trials)}"
         return Verification(
             "outputs", difference.error, difference.bound, inputs, "", len(checked), unchecked
@@ -179,9 +181,12 @@ class _Verifier:
         return checked, tuple(unchecked)
 
 
-def _is_near_miss(difference: Difference) -> bool:
-    """Whether another order of additions could decide the verdict."""
-    return difference.discrete or difference.error <= 10 * difference.bound
+def _is_optimizers_doing(difference: Difference, noise: Difference) -> bool:
+    """Whether a difference that only onnxruntime's optimisations bring is no fault of the conversion: it is
+    within reach of another order of additions, or they do the like, `noise`, to the original."""
+    if difference.discrete or difference.error <= 10 * difference.bound:
+        return True
+    return not noise.acceptable and (bool(noise.fault) or not difference.fault)
 
 
 def _require_same_interface(a: ir.Model, b: ir.Model) -> None:

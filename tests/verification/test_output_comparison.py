@@ -56,3 +56,4 @@ def test_nan_and_nothing_prove_nothing():
     assert is_informative({"y": np.array([1, NAN]), "cache": np.ones(0)})
     assert not is_informative({"y": np.array([NAN]), "count": np.array(3)})
     assert not is_informative({"y": np.ones(0)})
+    assert not is_informative({"y": np.zeros(3)})

@@ -101,6 +101,12 @@ def test_a_flipped_argmax_is_not_a_mismatch(write):
     assert "100% of its elements" in outcome.reason
 
 
+def test_labels_that_agree_do_not_hide_a_wrong_piece(write):
+    a, b = (write(f"{norm} y = ArgMax<axis=1>(n)", output="int64") for norm in (NORM, WRONG))
+    with pytest.raises(MismatchError, match="differs from what it replaced"):
+        verify(a, b)
+
+
 def test_an_original_that_cancels_is_judged_in_float64(write):
     cancelling = """far = Add(x, thousand)  mean = ReduceMean<axes=[1]>(far)  squares = Mul(far, far)
         power = ReduceMean<axes=[1]>(squares)  square = Mul(mean, mean)  variance = Sub(power, square)
