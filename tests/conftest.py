@@ -1,11 +1,17 @@
 import pytest
-from hypothesis import HealthCheck, settings
 
+import onnxnorm
 from onnxnorm.jit.targets import host_targets
 from onnxnorm.runtime.compiled import use_target
 
-settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
-settings.load_profile("seeded")
+
+def pytest_addoption(parser):
+    parser.addoption("--library", help="give sessions this stand-alone library instead of the plugin")
+
+
+def pytest_configure(config):
+    if library := config.getoption("--library"):
+        onnxnorm.register = lambda options: options.register_custom_ops_library(library)
 
 
 @pytest.fixture(params=host_targets(), ids=lambda target: target.name)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from functools import cache
 
+import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
 from ..jit import Value, clamp, maximum, minimum
@@ -70,5 +71,5 @@ def _polynomial(x: Value, function: Callable[[float], float], low: float, high: 
 
 @cache
 def _fit(function: Callable[[float], float], low: float, high: float, degree: int) -> list[float]:
-    series = Chebyshev.interpolate(lambda points: list(map(function, points)), degree, [low, high])
-    return series.convert(kind=Polynomial).coef.tolist()
+    series = Chebyshev.interpolate(np.vectorize(function), degree, [low, high])
+    return list(map(float, series.convert(kind=Polynomial).coef))

@@ -84,7 +84,7 @@ def layer_norm_grad(
     resources: Resources, norm: Norm, dy: Pointer, dx: Pointer, dscale: Pointer, dbias: Pointer
 ) -> None:
     """`dscale` and `dbias` are laid out by the axes' first and second strides, even where there is no Scale."""
-    x, dtype = norm.x, norm.x.arithmetic
+    dtype = norm.x.arithmetic
     plan = Traversal(resources, norm.axes, dtype)
     slots = plan.kept.size()
     saved = Standardiser(*(resources.allocate(dtype, slots) for _ in Standardiser._fields))

@@ -12,9 +12,11 @@ from ..jit import (
     Value,
     branch,
     ceil_div,
+    constant_array,
     lanes_of,
     lift,
     loop,
+    maximum,
     minimum,
     parallel,
     round_up,
@@ -90,7 +92,7 @@ class QuantizedLeft(Left):
     def __init__(self, resources: Resources, shape: Shape, x: Pointer) -> None:
         self.resources, self.shape, self.x, self.copied = resources, shape, x, lift(True)
         self._reserve("int32", ceil_div(shape.depth, 2))
-        self._steps = resources.allocate("float32", self.slab * ceil_div(shape.depth, BLOCK))
+        self._steps = resources.allocate("float32", self.slab * (shape.depth // BLOCK + 1))
 
     def steps(self, block: Value) -> Pointer:
         return self._steps + block * self.slab
@@ -98,7 +100,7 @@ class QuantizedLeft(Left):
     def _convert(self, first: Value, start: Value, stop: Value) -> None:
         depth = self.shape.depth
         for row in loop(start, stop):
-            for k in loop(0, depth, BLOCK):
+            for k in loop(0, maximum(depth, 1), BLOCK):
                 integers = (self.rows + row * self.stride).view("int16") + k
                 source = self.x + (first + row) * depth + k
                 self.steps(k // BLOCK)[row] = quantize_block(integers, source, minimum(depth - k, BLOCK))
@@ -141,7 +143,8 @@ class Panels(NamedTuple):
         strip = Strip(starts, words, minimum(columns - column, width), following)
         if self.scales is None:
             return strip
-        steps = _vectors(self.scales + k // BLOCK * PANEL, ceil_div(depth, BLOCK), column, columns)
+        scales = (self.scales + k // BLOCK * PANEL).where(depth > 0, constant_array([0] * PANEL))
+        steps = _vectors(scales, ceil_div(depth, BLOCK), column, columns)
         return strip._replace(steps=[step.load(lanes_of("float32")) for step in steps])
 
 

@@ -72,15 +72,20 @@ _OUTPUT = ctypes.cast(_output, ctypes.c_void_p).value
 
 @lru_cache(maxsize=1024, typed=True)
 def _prepare(signature: Signature, _: Target, unwanted: tuple[str, ...], **given: Any) -> _Prepared:
-    operator, values = signature.operator, signature.operator.with_defaults(given)
-    settings = [_setting(operator, attribute, values[attribute.name]) for attribute in operator.attributes]
-    choice = settings[operator.position(signature.shaping[0])].values[0]
-    ports = zip(operator.outputs, signature.output_dtypes, strict=True)
+    settings, choice = settings_of(signature, given)
+    ports = zip(signature.operator.outputs, signature.output_dtypes, strict=True)
     return _Prepared(
         ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(address_of(signature, choice)),
-        (Setting * len(settings))(*settings),
-        [None if port.name in unwanted else np.dtype(of_port) for port, of_port in ports],
+        settings,
+        [None if port.name in unwanted else np.dtype(dtype) for port, dtype in ports],
     )
+
+
+def settings_of(signature: Signature, given: dict[str, Any]) -> tuple[ctypes.Array[Setting], int]:
+    """All attributes, and the value of the one that shapes the code."""
+    operator = signature.operator
+    settings = [_setting(operator, attribute, given.get(attribute.name)) for attribute in operator.attributes]
+    return (Setting * len(settings))(*settings), settings[operator.position(signature.shaping[0])].values[0]
 
 
 def _setting(operator: Operator, attribute: Attribute, value: Any) -> Setting:

@@ -121,7 +121,7 @@ def test_xw_plus_b_grad(target, random, check):
 
 def test_int16_products(target, check):
     generator = np.random.default_rng(0)
-    for rows, depth, columns in (sizes for sizes in product_sizes() if sizes[1]):
+    for rows, depth, columns in product_sizes():
         x, w, bias = (
             generator.standard_normal(shape, np.float32)
             for shape in ((rows, depth), (depth, columns), columns)

@@ -91,7 +91,6 @@ def _packed_shape(node: Node, x: Tensor) -> Shape:
 
 def _int16_shape(node: Node, x: Tensor, w: Tensor, scales: Tensor) -> Shape:
     shape = _packed_shape(node, x)
-    node.require(shape.depth > 0, "K is {}, expected at least 1 for an int16 W", shape.depth)
     panels = ceil_div(shape.columns, PANEL)
     node.require_shape(w, Dims.of(panels, ceil_div(shape.depth, 2), PANEL, 2))
     expected = Dims.of(panels, ceil_div(shape.depth, BLOCK), PANEL)

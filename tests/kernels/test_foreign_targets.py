@@ -1,0 +1,118 @@
+"""Targets that this machine may not execute: all compile, and the Arm code runs under an emulator."""
+
+import re
+import shutil
+import subprocess
+from itertools import zip_longest
+
+import numpy as np
+import pytest
+import reference
+
+from onnxnorm.jit import (
+    TARGETS,
+    Pointer,
+    Program,
+    Record,
+    call,
+    constant_array,
+    define,
+    external,
+    libc,
+    lift,
+    stack,
+)
+from onnxnorm.jit.targets import host_targets
+from onnxnorm.ops import packing
+from onnxnorm.ops.schema import OPERATORS
+from onnxnorm.runtime.abi import ABSENT, Call
+from onnxnorm.runtime.arrays import settings_of
+from onnxnorm.runtime.operators import program_for
+from onnxnorm.runtime.signatures import Signature
+
+WIDEST_MULTIPLY = {
+    "avx512vnni": r"vpdpwssd.*zmm",
+    "avx512": r"vpmaddwd.*zmm",
+    "avx2vnni": r"vpdpwssd.*ymm",
+    "avx2": r"vpmaddwd.*ymm",
+    "generic": r"pmaddwd.*xmm",
+    "neon": r"smlal.*\.4s",
+}
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_each_target_uses_its_widest_integer_products(name):
+    variant = Signature(OPERATORS["XWPlusB"], "float32", quantized=True).variant(3, TARGETS[name])
+    assert re.search(WIDEST_MULTIPLY[name], program_for(variant).assembly())
+
+
+def embedded(data):
+    return constant_array(np.frombuffer(data + bytes(8 - len(data) % 8), np.int64).tolist())
+
+
+def run_on_arm(folder, name, inputs, attributes, shapes):
+    """Links the operator with a `main` that holds its inputs and prints its outputs."""
+    signature = Signature(OPERATORS[name], inputs[0].dtype.name, quantized=inputs[1].dtype == np.int16)
+    settings, choice = settings_of(signature, attributes)
+    variant = signature.variant(choice, TARGETS["neon"])
+    outputs = [np.empty(*like) for like in zip(shapes, signature.output_dtypes, strict=True)]
+    offsets = np.cumsum([0] + [output.nbytes for output in outputs]).tolist()
+
+    def output(results, index, dims, rank, data):
+        Pointer(data, "address")[0] = (Pointer(results) + constant_array(offsets)[index]).address
+
+    def main():
+        request, results = Record(Call), stack("int8", offsets[-1])
+        request.settings, request.caller = embedded(bytes(settings)).address, results.address
+        request.output = define(output, None, "address", "int64", "address", "int64", "address")
+        request.parallel_for = Pointer(None).address
+        for index, array in zip_longest(range(len(signature.operator.inputs)), inputs):
+            port = request.inputs[index]
+            port.data, port.rank = Pointer(None).address, ABSENT
+            if array is not None:
+                port.data, port.rank = embedded(array.tobytes()).address, array.ndim
+                port.dims = constant_array(array.shape).address
+        failed = call(operator, "int64", request.address)
+        libc("write", "int64", lift(1, "int32"), results, offsets[-1])
+        return failed
+
+    with Program(variant.target) as program:
+        operator = external(variant.symbol)
+        define(main, "int64", exported_as="main")
+    (folder / "main.o").write_bytes(program.object_code())
+    (folder / "operator.o").write_bytes(program_for(variant).object_code())
+    subprocess.run(["aarch64-linux-gnu-gcc", "-static", "main.o", "operator.o"], cwd=folder, check=True)
+    printed = subprocess.run(["qemu-aarch64", folder / "a.out"], capture_output=True, check=True).stdout
+    return [
+        np.frombuffer(printed, like.dtype, like.size, offset).reshape(like.shape)
+        for like, offset in zip(outputs, offsets, strict=False)
+    ]
+
+
+def arm_cases():
+    generator = np.random.default_rng(0)
+    x, y, w, row = (
+        generator.standard_normal(shape, np.float32) for shape in ((7, 275), (7, 275), (275, 37), 275)
+    )
+    integers, scales = packing.quantize(w)
+    yield "LayerNorm", [x, row, row, y], {"activation": "gelu"}, 4e-6
+    yield "LayerNorm", [x.astype(np.float16), row.astype(np.float16)], {"axis": (0, 1)}, 6e-4
+    yield "LayerNormGrad", [y, x, row], {}, 4e-6
+    yield "XWPlusB", [x, packing.pack(w)], {"weights_format": 2, "weights_shape": w.shape}, 4e-6
+    yield "XWPlusB", [x, integers, None, None, scales], {"weights_format": 3, "weights_shape": w.shape}, 3e-4
+    yield "XWPlusBGrad", [x @ w, x, w], {}, 4e-6
+    yield "ReduceDot", [x.astype(np.float64), y.astype(np.float64)], {"axis": 0}, 1e-13
+    yield "ReduceDotGrad", [row, x, y], {"axis": 0}, 4e-6
+
+
+@pytest.mark.skipif(TARGETS["neon"] in host_targets(), reason="the other tests run this target natively")
+@pytest.mark.skipif(
+    not (shutil.which("qemu-aarch64") and shutil.which("aarch64-linux-gnu-gcc")),
+    reason="needs qemu-user and gcc-aarch64-linux-gnu",
+)
+@pytest.mark.parametrize(("name", "inputs", "attributes", "tolerance"), list(arm_cases()))
+def test_arm_code_gives_the_reference(tmp_path, name, inputs, attributes, tolerance):
+    expected = reference.BY_OPERATOR[name](*inputs, **attributes)
+    found = run_on_arm(tmp_path, name, inputs, attributes, [each.shape for each in expected])
+    for ours, theirs in zip(found, expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, 0, tolerance * np.abs(theirs).max(initial=1))

@@ -1,0 +1,66 @@
+"""The corners of the arithmetic: 16-bit conversions, activations and int16 products."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+import reference
+
+import onnxnorm
+from onnxnorm.ops import packing
+from onnxnorm.ops.schema import ACTIVATIONS, XW_PLUS_B
+from onnxnorm.runtime import arrays
+from onnxnorm.runtime.signatures import Signature
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("factor", [1, 1.5, 0.0317, 77.5])
+def test_every_16_bit_value_loads_and_rounds_as_in_numpy(target, dtype, factor):
+    x = np.arange(2**16, dtype=np.uint16).view(dtype)
+    with np.errstate(all="ignore"):
+        expected = (x.astype(np.float32) * np.float32(dtype(factor))).astype(dtype)
+    found, _ = onnxnorm.reduce_dot_grad(factor, x, x)
+    np.testing.assert_array_equal(found.astype(np.float32), expected.astype(np.float32))
+
+
+def activate(x, activation):
+    return onnxnorm.xw_plus_b(np.zeros(0, x.dtype), np.zeros((0, len(x)), x.dtype), x, activation=activation)
+
+
+@pytest.mark.parametrize(("dtype", "roundings"), [(np.float32, 2), (np.float64, 12)])
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_activations_are_accurate_everywhere(target, activation, dtype, roundings):
+    powers = 10.0 ** np.arange(-30, 31)
+    x = np.concatenate([np.linspace(-20, 20, 40_001), powers, -powers]).astype(dtype)
+    with np.errstate(all="ignore"):
+        expected = reference.ACTIVATIONS[activation](x.astype(np.float64))
+    found = activate(x, activation)
+    assert np.all(np.abs(found - expected) <= roundings * np.finfo(dtype).eps * np.abs(x))
+    assert activation == "none" or np.all(found[x < -1e3] == 0)
+    np.testing.assert_array_equal(activate(np.array([np.nan, np.inf], dtype), activation), [np.nan, np.inf])
+
+
+def fast_product(x, w):
+    integers, scales = packing.quantize(w.astype(np.float32))
+    inputs = [x.astype(np.float32), integers, None, None, scales]
+    return arrays.run(
+        Signature(XW_PLUS_B, "float32", True), inputs, (), weights_format=3, weights_shape=w.shape
+    )[0]
+
+
+@pytest.mark.parametrize("spikes", [0, 1, 2, 3, 256])
+def test_int16_products_of_parallel_vectors_do_not_overflow(target, spikes):
+    x = np.random.default_rng(0).standard_normal((20, 1024))
+    x[:, :spikes] = 1e4
+    x = np.concatenate([x, -x])
+    np.testing.assert_allclose(np.diag(fast_product(x, x.T)), (x * x).sum(axis=1), 3e-4)
+
+
+def test_int16_products_keep_each_row_to_itself(target):
+    generator = np.random.default_rng(0)
+    x, w = generator.standard_normal((9, 700)), generator.standard_normal((700, 40))
+    x *= np.array([1, 0, 1e-34, 1e-20, 1e20, 1e35, 1, 1, 1])[:, None]
+    x[6, 300], x[7, 699] = np.nan, -np.inf
+    found, finite = fast_product(x, w), [0, 1, 2, 3, 4, 5, 8]
+    expected = x[finite] @ w
+    assert np.all(np.linalg.norm(found[finite] - expected, axis=1) <= 3e-4 * np.linalg.norm(expected, axis=1))
+    assert not np.isfinite(found[6:8]).any()
