@@ -32,7 +32,8 @@ SHAPES = [
     *((256, 8192, 1024), (4096, 1024, 1024), (1024, 2048, 2048)),
     *((1, 10, 10), (1, 512, 10), (4096, 10, 10), (512, 768, 10), (512, 10, 512), (64, 64, 64)),
 ]
-DRAWN = 6
+DRAWN = 8
+WIDE = 256
 
 
 def prepare(m: int, k: int, n: int, setting: Setting) -> Work:
@@ -52,12 +53,16 @@ def prepare(m: int, k: int, n: int, setting: Setting) -> Work:
     return Work(x.astype(np.float64) @ weights.astype(np.float64) + bias, calls, 2 * m * k * n)
 
 
-def cases(setting: Setting) -> Iterator[Case]:
+def cases(wide: bool, setting: Setting) -> Iterator[Case]:
     logarithms = np.random.default_rng(1).uniform(np.log([1, 10, 10]), np.log([2048, 4096, 4096]), (DRAWN, 3))
     for shape in (*SHAPES, *map(tuple, np.exp(logarithms).astype(int).tolist())):
-        yield Case(times(shape), partial(prepare, *shape))
+        if (min(shape[1:]) >= WIDE) == wide:
+            yield Case(times(shape), partial(prepare, *shape))
 
 
-SECTION = Section(
-    "Linear layers", cases, (STOCK, OURS, FAST, OPENVINO, OPENVINO_BF16, TORCH), (VS_PEER, VS_BF16, OF_PEAK)
+COLUMNS = (STOCK, OURS, FAST, OPENVINO, OPENVINO_BF16, TORCH)
+RATIOS = (VS_PEER, VS_BF16, OF_PEAK)
+SECTIONS = (
+    Section(f"Linear layers with K and N from {WIDE}", partial(cases, True), COLUMNS, RATIOS),
+    Section("Thin linear layers", partial(cases, False), COLUMNS, RATIOS),
 )

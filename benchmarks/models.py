@@ -52,6 +52,6 @@ def cases(models: list[tuple[str, Scale | None]], setting: Setting) -> Iterator[
 COLUMNS = (STOCK, OURS, FAST, OPENVINO, OPENVINO_BF16)
 RATIOS = (VS_PEER, VS_BF16)
 SECTIONS = (
-    Section("Models made of linear layers", partial(cases, MOSTLY_LINEAR), COLUMNS, RATIOS, budget_factor=5),
+    Section("Transformers, ConvNeXt", partial(cases, MOSTLY_LINEAR), COLUMNS, RATIOS, budget_factor=5),
     Section("Other models", partial(cases, OTHERS), COLUMNS, RATIOS, budget_factor=3),
 )

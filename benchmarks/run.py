@@ -22,7 +22,7 @@ from .tables import Table
 
 SECTIONS = {
     "norms": (norms.SECTION,),
-    "linear": (linear.SECTION,),
+    "linear": linear.SECTIONS,
     "functions": functions.SECTIONS,
     "models": models.SECTIONS,
 }
@@ -30,7 +30,8 @@ PEER_OF = {OPENVINO: "openvino", OPENVINO_BF16: "openvino", TORCH: "torch"}
 LEGEND = (
     "A cell has the median time, the speed-up over the first column, and the relative L2 error against "
     "float64 (for a model, against the original without onnxruntime's optimisations). The best peer is "
-    "the fastest other float32 runtime of that row. The copy runs on one core."
+    "the fastest other float32 runtime of that row. The copy runs on one core. Where "
+    "`--precision fast` changes nothing its cell is empty, and its mean counts the full-precision time."
 )
 
 

@@ -1,5 +1,6 @@
 """A section's rows as Markdown, aligned so that they also read well as they are printed."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from statistics import geometric_mean
 
@@ -44,7 +45,7 @@ class Table:
         return self._line([row.case, str(row.threads), *cells, *self._ratio_cells([row])])
 
     def means(self, rows: Sequence[Row]) -> list[str]:
-        """One line for each thread count. A column's mean is over the rows that have it."""
+        """One line for each thread count."""
         lines = []
         for threads in dict.fromkeys(row.threads for row in rows):
             chosen = [row for row in rows if row.threads == threads]
@@ -64,13 +65,14 @@ class Table:
 
 
 def mean_speedups(rows: Sequence[Row]) -> dict[str, float]:
-    columns = dict.fromkeys(column for row in rows for column in row.measurements if column != COPY)
-    return {
-        column: geometric_mean(
-            row.measurements[column].speedup.value for row in rows if column in row.measurements
-        )
-        for column in columns
-    }
+    speedups = defaultdict(list)
+    for row in rows:
+        for column, measurement in row.measurements.items():
+            speedups[column].append(measurement.speedup.value)
+    if FAST in speedups:
+        unchanged = (row.measurements for row in rows if FAST not in row.measurements)
+        speedups[FAST] += [found[OURS].speedup.value if OURS in found else 1.0 for found in unchanged]
+    return {column: geometric_mean(values) for column, values in speedups.items() if column != COPY}
 
 
 def _cell(measurement: Measurement | None) -> str:

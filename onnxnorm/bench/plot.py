@@ -66,10 +66,10 @@ def plot_bars(groups: Mapping[str, Sequence[Bar]], title: str, label: str, path:
                 axes.annotate(caption, (high, row), (5, 0), textcoords="offset points", va="center", size=9)
                 row += 1
             row += 1
-        axes.axvline(1, color="black", linewidth=0.6, zorder=0)
+        axes.axvline(1, color="#c8c8c8", linewidth=0.8, zorder=0)
         axes.set_yticks(centres, [fill(printable(name), 34) for name in groups])
         axes.set(xlabel=printable(label), xlim=(0, 1.25 * max(bar.speedup.high for bar in bars)), title=title)
-        axes.invert_yaxis()
+        axes.set_ylim(row - 1, -1)
         axes.spines[["top", "right"]].set_visible(False)
         keys = [Patch(color=colour) for colour in colours.values()]
         figure.legend(keys, map(printable, colours), loc="outside lower center", ncols=3, frameon=False)

@@ -33,7 +33,7 @@ class Difference(NamedTuple):
             return f"{self.output!r} {self.fault}"
         if self.discrete:
             return f"{self.output!r} differs in {100 * self.error:.3g}% of its elements"
-        return f"{self.output!r} has a relative error of {self.error:.1e} (bound {self.bound:.0e})"
+        return f"{self.output!r} has a relative error of {self.error:.1e} (bound {self.bound:g})"
 
 
 class Judge(NamedTuple):

@@ -107,7 +107,7 @@ class _Verifier:
             optimized = difference
             difference, sample = self._worst(self._b, trials, optimize=False)
             if not difference.acceptable:
-                return self._blame_rounding(difference, sample, stable=noise.acceptable)
+                return self._blame_rounding(difference, sample, noise)
             if not _is_optimizers_doing(optimized, noise):
                 raise MismatchError(f"the models differ once onnxruntime optimises them: {optimized}")
 
@@ -141,15 +141,18 @@ class _Verifier:
         worst = max(checked, key=severity)
         return Verification("pieces", worst.error, worst.bound, inputs, reason, len(checked), unchecked)
 
-    def _blame_rounding(self, difference: Difference, sample: Sample, stable: bool) -> Verification:
+    def _blame_rounding(self, difference: Difference, sample: Sample, noise: Difference) -> Verification:
         """If every piece and all between them is right, differing outputs can only be amplified rounding."""
         message = f"the outputs differ on {self._source} with {sample}: {difference}"
-        if any(map(is_fast, self._ours)) and stable and not difference.discrete:
+        if any(map(is_fast, self._ours)) and noise.acceptable and not difference.discrete:
             raise MismatchError(f"{message}; use full precision, or accept the error with --tolerance")
         if self._judge.tolerance is not None or not self._ours:
             raise MismatchError(message)
+        reason = f"it amplifies rounding, so that {difference}"
+        if not noise.acceptable and not noise.fault:
+            reason += f"; onnxruntime's own optimisations move the original by {noise.error:.1e}"
         try:
-            outcome = self.compare_pieces(f"it amplifies rounding, so that {difference}", sample)
+            outcome = self.compare_pieces(reason, sample)
         except MismatchError as error:
             raise MismatchError(f"{message}, because {error}") from error
         if outcome.scope == "nothing" or outcome.unchecked:
