@@ -4,17 +4,12 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import onnx_ir as ir
-
 from . import files, verification
 from .converter import Report, rewrite
-from .errors import OnnxNormError
 from .files import StrPath
 from .ops.bodies import inline
 from .verification import Verification
 from .verification.inputs import GivenInputs
-
-OLDEST_OPSET = 9
 
 
 @dataclass
@@ -56,7 +51,6 @@ def convert(
     announce("Reading the model")
     model = files.load(source)
     files.check_destination(destination)
-    check_opset(model)
     report = rewrite(model, precision=precision, only=only, skip=skip, progress=progress)
     conversion = Conversion(**vars(report))
     announce("Writing the converted model")
@@ -78,12 +72,3 @@ def restore(source: StrPath, destination: StrPath) -> int:
     count = inline(model)
     files.save(model, destination, source)
     return count
-
-
-def check_opset(model: ir.Model) -> None:
-    opset = model.opset_imports.get("", model.opset_imports.get("ai.onnx", OLDEST_OPSET))
-    if opset < OLDEST_OPSET or model.ir_version < 3:
-        raise OnnxNormError(
-            f"the model's opset is {opset if model.opset_imports else 1}, expected at least {OLDEST_OPSET}: "
-            "upgrade it with onnx.version_converter.convert_version(model, 13)"
-        )

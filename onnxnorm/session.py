@@ -22,8 +22,8 @@ Source = str | bytes
 class InferenceSession(ort.InferenceSession):
     """Takes onnxruntime's arguments, and runs the model on our kernels.
 
-    A model that is not converted yet is converted as it loads, at full precision and unverified. With a provider
-    other than the CPU, the session holds standard operators only, so that no node is pulled back to the CPU.
+    A model that is not converted yet is converted as it loads, at full precision and unverified. With a
+    provider other than the CPU the session gets standard operators only, so no node is pulled to the CPU.
     """
 
     _model_path: str | None
@@ -79,19 +79,22 @@ def _rewritten(source: Source, options: ort.SessionOptions, convert: bool, clean
     import onnx_ir as ir
 
     from . import files
-    from .conversion import check_opset
     from .converter import rewrite
     from .ops.bodies import inline
 
+    data_folder = _setting(options, _DATA_FOLDER)
     if isinstance(source, str):
-        model = files.load(source)
+        model = files.load(source, data_folder)
     else:
-        model = files.parse(source, "the model", [Path(_setting(options, _DATA_FOLDER))])
-    check_opset(model)
+        model = files.parse(source, "the model", [Path(data_folder)])
     if not (rewrite(model).replacements if convert else inline(model)):
         return source
-    if not files.needs_data_file(model):
+    # With either option, onnxruntime would look for a temporary data file where it is not.
+    files_will_do = not (data_folder or options.optimized_model_filepath)
+    if files.fits_one_file(model) and not (files_will_do and files.data_files(model)):
         return ir.to_proto(model).SerializeToString()
+    if not files_will_do:
+        raise OnnxNormError("with these options, a model over 2 GB needs `onnxnorm convert` first")
     folder = cleanup.enter_context(
         tempfile.TemporaryDirectory(prefix="onnxnorm-", ignore_cleanup_errors=True)
     )

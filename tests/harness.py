@@ -60,7 +60,7 @@ def build(op_type, *inputs, outputs=None, bodies=True, opset=21, shapes="static"
 
 
 def open_session(model, register=None, threads=1, optimize=True):
-    """A session of a ModelProto or a path. `register(options)` adds the operators; None is stock onnxruntime."""
+    """Opens a ModelProto or a path. `register(options)` adds the operators; None is stock onnxruntime."""
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4

@@ -81,13 +81,13 @@ def _statistics(sets, rows, center):
 
 
 def _over_root(rows, variance, epsilon):
-    root = np.sqrt(variance + float(np.float32(epsilon)))  # ONNX stores a float attribute in 32 bits
+    root = np.sqrt(variance + (1e-5 if epsilon is None else float(np.float32(epsilon))))  # as ONNX stores it
     return np.where(root == 0, 0, rows / root)
 
 
 @np.errstate(all="ignore")
 def layer_norm(
-    x, scale=None, bias=None, residual=None, *, epsilon=1e-5, center=1, activation="none", **layout
+    x, scale=None, bias=None, residual=None, *, epsilon=None, center=1, activation="none", **layout
 ):
     total = wide(x) if residual is None else wide(x) + wide(residual)
     sets = Sets(total.shape, **layout)
@@ -103,7 +103,7 @@ def layer_norm(
 
 @np.errstate(all="ignore")
 def layer_norm_grad(
-    dy, x, scale=None, bias=None, mean=None, variance=None, *, epsilon=1e-5, center=1, **layout
+    dy, x, scale=None, bias=None, mean=None, variance=None, *, epsilon=None, center=1, **layout
 ):
     sets = Sets(np.shape(x), **layout)
     dy, rows = sets.gather(wide(dy)), sets.gather(wide(x))

@@ -3,12 +3,11 @@
 import os
 from collections.abc import Iterator
 from functools import partial
-from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 import onnx
 import onnx_ir as ir
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from ..errors import OnnxNormError
 from .tensors import PROTOBUF_LIMIT, data_files, replace_tensors, stored_at
@@ -16,11 +15,9 @@ from .tensors import PROTOBUF_LIMIT, data_files, replace_tensors, stored_at
 StrPath = str | os.PathLike[str]
 
 _LFS_POINTER = b"version https://git-lfs"
-_MAX_CALL_DEPTH = 100
-_MAX_INLINED_NODES = 10_000_000
 
 
-def load(path: StrPath) -> ir.Model:
+def load(path: StrPath, data_folder: StrPath | None = None) -> ir.Model:
     """Reads an ONNX file. External data is checked, then left on disk and mapped only while it is in use."""
     path = Path(path)
     try:
@@ -28,7 +25,8 @@ def load(path: StrPath) -> ir.Model:
             raise OnnxNormError(f"{path} is {'a folder, ' * path.is_dir()}not a model file")
         if path.stat().st_size > PROTOBUF_LIMIT:
             raise OnnxNormError(f"{path} is over 2 GB, which no ONNX file can be: export with external data")
-        return parse(path.read_bytes(), str(path), [path.parent, path.resolve().parent])
+        folders = [Path(data_folder)] if data_folder else [path.parent, path.resolve().parent]
+        return parse(path.read_bytes(), str(path), folders)
     except FileNotFoundError:
         raise OnnxNormError(f"{path} does not exist") from None
     except OSError as error:
@@ -45,8 +43,7 @@ def parse(content: bytes, name: str, folders: list[Path]) -> ir.Model:
         model = ir.serde.deserialize_model(proto)
     except ir.serde.SerdeError as error:
         raise OnnxNormError(f"{name} is not a valid ONNX model: {_root_cause(error)}") from error
-    _check_calls(model, name)
-    for root in (model.graph, *model.functions.values()):
+    for root in (model.graph, *(function.graph for function in model.functions.values())):
         replace_tensors(root, partial(_attach, name=name, folders=folders, files=data_files(model)))
     return model
 
@@ -80,26 +77,6 @@ def _root_cause(error: BaseException) -> str:
     while error.__cause__:
         error = error.__cause__
     return " ".join(str(error).split())[:200]
-
-
-def _check_calls(model: ir.Model, name: str) -> None:
-    """Refuses local functions that would never finish inlining."""
-    calls = {
-        identifier: [node.op_identifier() for node in function.all_nodes()]
-        for identifier, function in model.functions.items()
-    }
-    try:
-        order = list(TopologicalSorter(calls).static_order())
-    except CycleError as error:
-        raise OnnxNormError(f"{name} has a recursive function, {error.args[1][0][1]!r}") from None
-    depths: dict[ir.OperatorIdentifier, int] = {}
-    sizes: dict[ir.OperatorIdentifier, int] = {}
-    for caller in order:
-        callees = calls.get(caller, [])
-        depths[caller] = max((depths[callee] + 1 for callee in callees), default=0)
-        sizes[caller] = 1 + sum(sizes[callee] for callee in callees)
-        if depths[caller] > _MAX_CALL_DEPTH or sizes[caller] > _MAX_INLINED_NODES:
-            raise OnnxNormError(f"{name} nests its functions too deeply to be inlined, at {caller[1]!r}")
 
 
 def _attach(tensor: ir.TensorProtocol, name: str, folders: list[Path], files: set[Path]) -> ir.TensorProtocol:

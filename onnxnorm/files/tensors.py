@@ -1,6 +1,6 @@
 """A model's tensors, wherever it keeps them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 import onnx_ir as ir
@@ -8,16 +8,13 @@ import onnx_ir as ir
 PROTOBUF_LIMIT = 2**31 - 1
 _ROOM_FOR_THE_GRAPH = 2**27
 
-Scope = ir.Graph | ir.Function
-
 
 def data_files(model: ir.Model) -> set[Path]:
     """The external data files that the model was loaded with."""
     return model.meta.setdefault("onnxnorm.data_files", set())
 
 
-def needs_data_file(model: ir.Model) -> bool:
-    """A model that came with external data keeps it, and one that protobuf cannot hold gets it."""
+def fits_one_file(model: ir.Model) -> bool:
     size = 0
 
     def count(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
@@ -26,12 +23,12 @@ def needs_data_file(model: ir.Model) -> bool:
         return tensor
 
     replace_tensors(model.graph, count)
-    return bool(data_files(model)) or size > PROTOBUF_LIMIT - _ROOM_FOR_THE_GRAPH
+    return size <= PROTOBUF_LIMIT - _ROOM_FOR_THE_GRAPH
 
 
-def replace_tensors(root: Scope, replace: Callable[[ir.TensorProtocol], ir.TensorProtocol]) -> None:
+def replace_tensors(root: ir.Graph, replace: Callable[[ir.TensorProtocol], ir.TensorProtocol]) -> None:
     """Maps the initializers and the tensors in attributes, in a fixed order and in subgraphs too."""
-    for graph in _graphs(root):
+    for graph in (root, *root.subgraphs()):
         for value in graph.initializers.values():
             if value.const_value is not None:
                 value.const_value = replace(value.const_value)
@@ -46,11 +43,6 @@ def replace_tensors(root: Scope, replace: Callable[[ir.TensorProtocol], ir.Tenso
                 node.attributes.add(
                     ir.Attr(attribute.name, attribute.type, held, doc_string=attribute.doc_string)
                 )
-
-
-def _graphs(root: Scope) -> Iterator[ir.Graph]:
-    yield root.graph if isinstance(root, ir.Function) else root
-    yield from root.subgraphs()
 
 
 def stored_at(tensor: ir.TensorProtocol, location: str, offset: int) -> ir.ExternalTensor:

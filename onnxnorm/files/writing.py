@@ -1,7 +1,7 @@
 """Writes a model so that, whenever the process dies, the destination is the old model or the new one.
 
-Two files cannot be replaced at once. So a data file is named after its content and never overwrites a different
-one, and the only step that changes anything is the final rename of the model.
+Two files cannot be replaced at once. So a data file is named after its content and never overwrites a
+different one, and the only step that changes anything is the final rename of the model.
 """
 
 import hashlib
@@ -18,7 +18,7 @@ import onnx_ir as ir
 
 from ..errors import OnnxNormError
 from .reading import StrPath
-from .tensors import data_files, needs_data_file, replace_tensors, stored_at
+from .tensors import data_files, fits_one_file, replace_tensors, stored_at
 
 _INLINE_BYTES = 1024  # shape inference cannot read external tensors
 _ALIGNMENT = 64  # onnxruntime maps the file, so this is the alignment that kernels see
@@ -46,7 +46,7 @@ def save(model: ir.Model, destination: StrPath, source: StrPath | None = None) -
 def staged(model: ir.Model, destination: StrPath, source: StrPath | None = None) -> Iterator[Path]:
     """Writes `model` to a temporary path, and moves it to `destination` unless the block raises.
 
-    The model is of no further use. The data of `source`, the file it was loaded from, stays unless that is replaced.
+    The model is of no further use. `source` is the file it came from, whose data stays while that does.
     """
     destination = Path(destination)
     check_destination(destination)
@@ -59,7 +59,8 @@ def staged(model: ir.Model, destination: StrPath, source: StrPath | None = None)
     with scratch as folder:
         draft = Path(folder, destination.name)
         with _explained(destination):
-            data = _write_data(model, draft) if needs_data_file(model) else None
+            # A model that came with external data keeps it.
+            data = _write_data(model, draft) if data_files(model) or not fits_one_file(model) else None
             with _durable(draft) as stream:
                 stream.write(ir.to_proto(model).SerializeToString(deterministic=True))
         del model
@@ -87,7 +88,7 @@ def _explained(destination: Path) -> Iterator[None]:
 
 
 class _Stream:
-    """A file that is hashed as it is written. It hides the descriptor, through which tensors would bypass it."""
+    """Hashes a file as it is written. It hides the descriptor, through which tensors would bypass it."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file, self.size, self.digest = file, 0, hashlib.sha256()

@@ -17,7 +17,7 @@ def _gelu(body: Body, x: ir.Value) -> ir.Value:
 
 
 def _erfc(body: Body, z: ir.Value) -> ir.Value:
-    """onnxruntime has no float64 Erf. This is the midpoint rule on erfc's integral, plus the term for its pole.
+    """onnxruntime has no float64 Erf. This is the midpoint rule on erfc's integral, plus its pole's term.
 
     The step leaves an error of exp(-(pi / step)**2), which is below float64's rounding.
     """

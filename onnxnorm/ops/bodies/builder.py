@@ -68,7 +68,10 @@ class Body:
 
     def extent(self, x: ir.Value, start: int = 0, stop: int | None = None) -> ir.Value:
         """`[prod(x.shape[start:stop])]`."""
-        return self.reduce("Prod", self.Concat([1], self.dims(x, start, stop), axis=0), [0])
+        return self.product(self.dims(x, start, stop))
+
+    def product(self, sizes: ir.Value) -> ir.Value:
+        return self.reduce("Prod", self.Concat([1], sizes, axis=0), [0])
 
     def reshape(self, x: ir.Value, *parts: Operand) -> ir.Value:
         """Reshapes to the concatenated parts, in which 0 means an empty axis rather than "as before"."""
@@ -76,7 +79,7 @@ class Body:
         if self.opset >= 14:
             return self.Reshape(x, shape, allowzero=1)
         # A 0 copies the input's size here, so first give the input its own 0 in each such place.
-        occupied = self.Cast(self.Cast(shape, to=ir.DataType.BOOL), to=ir.DataType.INT64)
+        occupied = self.Where(self.Equal(shape, 0), 0, 1)
         return self.Reshape(self.Expand(self.Reshape(x, [-1]), occupied), shape)
 
     def sum_where(self, x: ir.Value, summed: ir.Value, count: int) -> ir.Value:
@@ -93,17 +96,22 @@ class Body:
 def rank_of(value: ir.Value, name: str) -> int:
     """The rank, for a body that cannot be written without it."""
     if value.shape is None:
-        raise OnnxNormError(f"the rank of {name} is unknown, and these attributes need it")
+        raise unknown_rank(name)
     return len(value.shape)
+
+
+def unknown_rank(name: str) -> OnnxNormError:
+    return OnnxNormError(f"the rank of {name} is unknown, and these attributes need it")
 
 
 def from_front(axes: Sequence[int], x: ir.Value) -> list[int]:
     """The axes counted from the front if the rank of X is known, else as they are."""
+    given = list(axes)
     if x.shape is not None:
         rank = len(x.shape)
         if not all(-rank <= axis < rank for axis in axes):
-            raise OnnxNormError(f"an axis in {list(axes)} is out of range, expected {-rank} to {rank - 1}")
+            raise OnnxNormError(f"an axis in {given} is out of range, expected {-rank} to {rank - 1}")
         axes = [axis % rank for axis in axes]
     if len(set(axes)) < len(axes):
-        raise OnnxNormError(f"an axis in {list(axes)} is repeated, expected each at most once")
+        raise OnnxNormError(f"an axis in {given} is repeated, expected each at most once")
     return list(axes)

@@ -1,10 +1,12 @@
 """Puts into a model the local function that defines each of our nodes."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass
 
 from ...errors import OnnxNormError
 from ..schema import DOMAIN, DOMAIN_VERSION, DTYPES, OPERATORS, REVISION, Attribute, Operator, Role
@@ -20,6 +22,7 @@ _BODIES: dict[str, Callable[[Body, Call], Results]] = {
     "ReduceDot": dot.reduce_dot,
     "ReduceDotGrad": dot.reduce_dot_grad,
 }
+_NODE_TYPED = (Role.DATA, Role.WEIGHTS)  # but for int16 weights, which only a float32 node has
 OVERLOADS_IR_VERSION = 10
 
 
@@ -29,24 +32,23 @@ def our_operator(named: ir.Node | ir.Function) -> Operator | None:
     return OPERATORS.get(name) if named.domain == DOMAIN else None
 
 
-def our_nodes(model: ir.Model) -> Iterator[tuple[ir.Graph | ir.Function, ir.Node]]:
-    """Each node of ours, subgraphs included, with the main graph or function that holds it."""
-    for owner in (model.graph, *model.functions.values()):
-        for node in ir.traversal.RecursiveGraphIterator(owner):
-            if our_operator(node):
-                yield owner, node
+def our_nodes(graph: ir.Graph | ir.Function) -> list[ir.Node]:
+    """Subgraphs included."""
+    return [node for node in graph.all_nodes() if our_operator(node)]
 
 
 def define(model: ir.Model) -> None:
     """Gives every node of ours a body in the model's own opset, and drops the bodies that no node calls.
 
-    Nodes whose bodies come out the same share one overload, named after its content.
+    Nodes whose bodies come out the same share one overload, named after its content. A local function that
+    holds one of our nodes is inlined.
     """
+    _inline_callers(model)
     functions: dict[ir.OperatorIdentifier, ir.Function] = {}
     overloads: dict[str, str] = {}
-    for owner, node in our_nodes(model):
-        opset = _standard_opset(owner, model)
-        if (key := _signature(node, opset)) not in overloads:
+    opset = model.opset_imports.get("", model.opset_imports.get("ai.onnx", 0))
+    for node in our_nodes(model.graph):
+        if (key := _signature(node)) not in overloads:
             try:
                 function = _function(node, opset)
             except OnnxNormError as error:
@@ -54,7 +56,6 @@ def define(model: ir.Model) -> None:
             functions[function.identifier()] = function
             overloads[key] = function.overload
         node.overload = overloads[key]
-        owner.opset_imports.setdefault(DOMAIN, DOMAIN_VERSION)
 
     for identifier in [identifier for identifier, old in model.functions.items() if our_operator(old)]:
         del model.functions[identifier]
@@ -66,11 +67,19 @@ def define(model: ir.Model) -> None:
         _allow_overloads(model)
 
 
-def _standard_opset(owner: ir.Graph | ir.Function, model: ir.Model) -> int:
-    for imports in (model.opset_imports, owner.opset_imports):
-        if opset := imports.get("", imports.get("ai.onnx")):
-            return opset
-    raise OnnxNormError("the model imports no standard opset, which the operators' bodies are written in")
+def _inline_callers(model: ir.Model) -> None:
+    """onnxruntime forgets the overload of a node that is inside a function, so ours must not be."""
+
+    def calls_ours(function: ir.Function) -> bool:
+        return bool(our_nodes(function))
+
+    while any(map(calls_ours, model.functions.values())):
+        try:
+            if not InlinePass(calls_ours)(model).modified:
+                return
+        except (ValueError, ir.passes.PassError, ir.passes.InvariantError) as error:
+            reason = error.__cause__ or error
+            raise OnnxNormError(f"a function that calls our operators cannot be inlined: {reason}") from error
 
 
 def _allow_overloads(model: ir.Model) -> None:
@@ -81,11 +90,11 @@ def _allow_overloads(model: ir.Model) -> None:
     model.ir_version = max(model.ir_version, OVERLOADS_IR_VERSION)
 
 
-def _signature(node: ir.Node, opset: int) -> str:
+def _signature(node: ir.Node) -> str:
     """All that a body depends on, so that each is built once."""
     inputs = [value and (value.dtype, value.shape) for value in node.inputs]
     outputs = [(value.name != "", value.dtype) for value in node.outputs]
-    return repr((node.op_type, opset, list(node.attributes.values()), inputs, outputs))
+    return repr((node.op_type, list(node.attributes.values()), inputs, outputs))
 
 
 def _function(node: ir.Node, opset: int) -> ir.Function:
@@ -101,7 +110,7 @@ def _function(node: ir.Node, opset: int) -> ir.Function:
     for port, formal, actual in zip(operator.inputs, formals, node.inputs, strict=False):
         if actual is not None:
             formal.shape = actual.shape
-            inputs[port.name] = body.widen(formal) if port.role in (Role.DATA, Role.WEIGHTS) else formal
+            inputs[port.name] = body.widen(formal) if port.role in _NODE_TYPED else formal
     ports = list(zip(operator.outputs, node.outputs, strict=False))
     wanted = frozenset(port.name for port, actual in ports if actual.name != "")
     results = _BODIES[operator.name](body, Call(inputs, attributes, wanted))
@@ -131,14 +140,20 @@ def _check_ports(node: ir.Node, operator: Operator) -> None:
 
 
 def _dtype(node: ir.Node, operator: Operator, opset: int) -> ir.DataType:
-    ports = (*zip(operator.inputs, node.inputs, strict=False), (operator.outputs[0], node.outputs[0]))
-    known = {value.dtype for port, value in ports if port.role == Role.DATA and value and value.dtype}
+    ports = (
+        *zip(operator.inputs, node.inputs, strict=False),
+        *zip(operator.outputs, node.outputs, strict=False),
+    )
+    typed = [value.dtype for port, value in ports if port.role in _NODE_TYPED and value and value.dtype]
+    known = {ir.DataType.FLOAT if dtype == ir.DataType.INT16 else dtype for dtype in typed}
     names = sorted(dtype.numpy().name for dtype in known)
     if len(names) != 1 or names[0] not in DTYPES:
         found = " and ".join(names) or "unknown"
         raise OnnxNormError(f"the element type is {found}, expected one of {', '.join(DTYPES)}")
     if opset < (oldest := 13 if names == ["bfloat16"] else 9):
-        raise OnnxNormError(f"the opset is {opset}, expected at least {oldest} for {names[0]}")
+        raise OnnxNormError(
+            f"the standard opset is {opset or 'not imported'}, expected at least {oldest} for {names[0]}"
+        )
     return known.pop()
 
 
@@ -156,7 +171,7 @@ def _read(node: ir.Node, attribute: Attribute) -> Any:
         raise OnnxNormError(f"{attribute.name} has the type {given.type.name.lower()}, expected {expected}")
     if attribute.choices and value not in attribute.choices:
         raise OnnxNormError(f"{attribute.name} is {value!r}, expected one of {', '.join(attribute.choices)}")
-    return value
+    return float(np.float32(value)) if attribute.kind is float else value  # as a file stores it
 
 
 def _needed(body: Body, outputs: list[ir.Value]) -> list[ir.Node]:
@@ -184,7 +199,7 @@ def _name_by_content(function: ir.Function) -> None:
 def _guard(operator: Operator) -> ir.Function:
     """The last overload, which no node calls.
 
-    Up to 1.26, onnxruntime runs the last body of a name for every overload. This one makes it refuse the model.
+    Up to 1.26, onnxruntime runs the last body of a name for every overload. This makes it refuse the model.
     """
     inputs = [ir.Value(name=port.name) for port in operator.inputs]
     outputs = [ir.Value(name=f"v{index}") for index in range(len(operator.outputs))]

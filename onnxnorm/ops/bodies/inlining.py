@@ -20,7 +20,7 @@ def inline(model: ir.Model) -> int:
     The bodies are written afresh from the nodes' attributes, so the model need not carry any.
     """
     define(model)  # refuses faulty nodes before their weights are touched
-    nodes = [node for _, node in our_nodes(model)]
+    nodes = our_nodes(model.graph)
     names = _Names(model)
     plain: dict[tuple[object, ...], ir.Value] = {}
     for node in nodes:
@@ -40,10 +40,10 @@ class _Names:
 
     def __init__(self, model: ir.Model) -> None:
         self._taken: set[str | None] = set()
-        for root in (model.graph, *(function.graph for function in model.functions.values())):
-            for graph in (root, *root.subgraphs()):
-                self._taken.update(graph.initializers, (value.name for value in graph.inputs))
-                self._taken.update(named.name for node in graph for named in (node, *node.outputs))
+        for graph in model.graphs():
+            self._taken.update(graph.initializers, (value.name for value in graph.inputs))
+            for node in graph:
+                self._taken.update([node.name], (value.name for value in node.outputs))
 
     def fresh(self, stem: str) -> str:
         name = next(name for name in _numbered(stem) if name not in self._taken)
@@ -132,11 +132,9 @@ def _expand(node: ir.Node, function: ir.Function, names: _Names) -> None:
 
 def _drop_requirements(model: ir.Model) -> None:
     """Gives up our domain and the IR version that overloads needed, for the sake of older runtimes."""
-    roots: list[ir.Graph | ir.Function] = [model.graph, *model.functions.values()]
-    users = [root for root in roots if any(node.domain == DOMAIN for node in root.all_nodes())]
-    for root in roots:
-        if root not in users and not (users and root is model.graph):
-            root.opset_imports.pop(DOMAIN, None)
+    roots = [model.graph, *(function.graph for function in model.functions.values())]
+    if not any(node.domain == DOMAIN for root in roots for node in root.all_nodes()):
+        model.opset_imports.pop(DOMAIN, None)
     if model.ir_version == OVERLOADS_IR_VERSION and not model.functions:
         opsets = [onnx.helper.make_opsetid(*opset) for opset in model.opset_imports.items()]
         model.ir_version = min(max(onnx.helper.find_min_ir_version_for(opsets, True), 4), model.ir_version)

@@ -70,7 +70,7 @@ def layer_norm_grad(body: Body, call: Call) -> Results:
 
 def _moments(body: Body, call: Call, sets: Sets, x: ir.Value) -> _Moments:
     if call.attributes["center"]:
-        # Clamped, the first estimate is exact for a constant set. A second pass recovers what it rounded away.
+        # Clamped, the first estimate is exact for a constant set. A second one recovers its rounding.
         rough = body.Max(body.Min(sets.reduce("Mean", x), sets.reduce("Max", x)), sets.reduce("Min", x))
         shifted = body.Sub(x, rough)
         remainder = sets.reduce("Mean", shifted)
@@ -100,6 +100,7 @@ def _plain_set_shape(body: Body, call: Call, sets: Sets) -> list[int] | None:
         or not 0 < attributes["epsilon"] < math.inf
         or call.wanted & {"Mean", "Variance"}
         or sets.begin is None
+        or not sets.axes
         or sets.group > 1
         or (sets.per_channel and [sets.channel] != sets.axes)
     ):

@@ -6,11 +6,14 @@ from typing import Any
 import onnx_ir as ir
 
 from ...errors import OnnxNormError
-from .builder import Body, from_front, rank_of
+from .builder import Body, Operand, from_front, rank_of, unknown_rank
+
+Shape = list[Operand]
+"""The parts of a run-time shape."""
 
 
 class Sets:
-    """A view of X in which the sets are a plain reduction over `axes`.
+    """A view of X in which the sets are a plain reduction over some axes.
 
     Only ranks shape the body, and sizes are read at run time, so it stays right if the model is resized.
     """
@@ -25,44 +28,25 @@ class Sets:
         if self.per_channel or self.group > 1:
             (self.channel,) = from_front([attributes["channel_axis"] if self.per_channel else 1], x)
         self.axes, self.begin = _normalised_axes(x, attributes)
-        self._shape: list[ir.Value | list[int]] | None = None
+        if self.group > 1 and self.axes and self.channel not in self.axes and x.shape is not None:
+            raise OnnxNormError(f"group cuts axis {self.channel}, expected one of the normalised {self.axes}")
+
+        self._view_shape: Shape = []
+        self._view_axes = self.axes
         if self.begin is not None and (self.group > 1 or not self.axes):
-            self._shape, self.axes = self._collapsed(self.begin), [1, 3]
+            self._view_shape, self._view_axes = self._collapsed(self.begin), [1, 3]
         elif self.group > 1:
-            self._shape, self.axes = self._split()
-
-    def _collapsed(self, begin: int) -> list[ir.Value | list[int]]:
-        """`[samples, before the channels, groups, rest]`, which needs no rank."""
-        body, cut = self.body, self.channel if self.group > 1 else begin
-        rest = body.Div(body.extent(self.x, cut), self.group)
-        return [body.extent(self.x, 0, begin), body.extent(self.x, begin, cut), [self.group], rest]
-
-    def _split(self) -> tuple[list[ir.Value | list[int]], list[int]]:
-        """The channel axis as `[groups, channels in each]`, and where that moves the normalised axes."""
-        body, x, channel = self.body, self.x, self.channel
-        if any((axis < 0) != (channel < 0) for axis in self.axes):
-            rank_of(x, "X")
-        if channel not in self.axes:
-            raise OnnxNormError(f"the channel axis is {channel}, expected one of {self.axes} with a group")
-        onwards = body.dims(x, channel)
-        width = body.Div(body.slice(onwards, [0], [1]), self.group)
-        shape = [body.dims(x, 0, channel), [self.group], width, self._after_channel()]
-        return shape, [axis + (axis >= channel) - (channel < 0) for axis in self.axes]  # type: ignore[return-value]
-
-    def _after_channel(self) -> ir.Value:
-        return (
-            self.body.dims(self.x, self.channel + 1) if self.channel != -1 else self.body.dims(self.x, 0, 0)
-        )
+            self._view_shape, self._view_axes = self._split()
 
     def view(self, like_x: ir.Value) -> ir.Value:
-        return like_x if self._shape is None else self.body.reshape(like_x, *self._shape)
+        return self.body.reshape(like_x, *self._view_shape) if self._view_shape else like_x
 
     def unview(self, viewed: ir.Value) -> ir.Value:
-        return viewed if self._shape is None else self.body.reshape(viewed, self.body.Shape(self.x))
+        return self.body.reshape(viewed, self.body.Shape(self.x)) if self._view_shape else viewed
 
     def reduce(self, kind: str, viewed: ir.Value) -> ir.Value:
         """One value for each set."""
-        return self.body.reduce(kind, viewed, self.axes)
+        return self.body.reduce(kind, viewed, self._view_axes)
 
     def apply(self, op: Callable[..., ir.Value], like_x: ir.Value, parameter: ir.Value) -> ir.Value:
         """Combines a tensor with Scale or Bias, elementwise."""
@@ -80,60 +64,83 @@ class Sets:
         body = self.body
         if parameter is None:
             return body.Reshape(self._sum_of_sets(like_x), [-1])
+        total, shape = like_x, body.Shape(parameter)
         if not self._broadcasts(parameter):
-            total = body.reduce("Sum", body.reshape(like_x, *self._frame(parameter)[0]), [0, 2])
-        elif rank := rank_of(parameter, "Scale or Bias"):
-            total = body.sum_where(like_x, body.Equal(body.Shape(parameter), 1), rank)
-        else:
-            total = body.reduce("Sum", like_x, [])
-        return body.reshape(total, body.Shape(parameter))
+            framed = body.reshape(like_x, *self._frame(parameter)[0])
+            total = body.Reshape(body.reduce("Sum", framed, [0, 2]), [-1])
+        if rank := rank_of(parameter, "Scale or Bias"):
+            return body.reshape(body.sum_where(total, body.Equal(shape, 1), rank), shape)
+        return body.reduce("Sum", total, [], keepdims=0)
+
+    def _collapsed(self, begin: int) -> Shape:
+        """`[samples, before the channels, groups, rest]`, which needs no rank."""
+        body, cut = self.body, self.channel if self.group > 1 else begin
+        rest = body.Div(body.extent(self.x, cut), self.group)
+        return [body.extent(self.x, 0, begin), body.extent(self.x, begin, cut), [self.group], rest]
+
+    def _split(self) -> tuple[Shape, list[int]]:
+        """The channel axis as `[groups, channels in each]`, and where that moves the normalised axes."""
+        if self.channel not in self.axes or self.axes[0] < 0 <= self.axes[-1]:
+            raise unknown_rank("X")
+        before, channels, after = self._around_channel()
+        shape: Shape = [before, [self.group], self.body.Div(channels, self.group), after]
+        return shape, [axis + (axis >= self.channel) - (axis < 0) for axis in self.axes]
+
+    def _around_channel(self) -> tuple[ir.Value, ir.Value, ir.Value]:
+        """The shape of X before, at and after the channel axis."""
+        dims, x, channel = self.body.dims, self.x, self.channel
+        if channel == -1:
+            return dims(x, 0, -1), dims(x, -1), dims(x, 0, 0)
+        return dims(x, 0, channel), dims(x, channel, channel + 1), dims(x, channel + 1)
 
     def _sum_of_sets(self, like_x: ir.Value) -> ir.Value:
         if self.begin is not None:
             return self.body.reduce("Sum", self.body.reshape(like_x, *self._collapsed(self.begin)), [0, 2])
-        kept = [axis for axis in range(rank_of(self.x, "X") + (self.group > 1)) if axis not in self.axes]
+        kept = sorted(set(range(rank_of(self.x, "X") + (self.group > 1))) - set(self._view_axes))
         return self.body.reduce("Sum", self.view(like_x), kept)
 
     def _broadcasts(self, parameter: ir.Value) -> bool:
         """Whether NumPy's broadcasting already puts the parameter in its place."""
-        if not self.per_channel and self.group == 1 and (self.begin is None or len(self.axes) == 1):
-            # Only positive axes of an unknown rank can be the trailing ones without `begin` saying so.
-            if len(self.axes) == 1 or self.x.shape is not None:
+        if not self.per_channel and self.group == 1:
+            ends_last = self.x.shape is not None and len(self.x.shape) - 1 in self.axes
+            if (len(self.axes) == 1 and self.x.shape is None) or (
+                ends_last and self.begin in (None, self.axes[-1])
+            ):
                 return True
         return rank_of(parameter, "Scale or Bias") != 1 or parameter.shape == (1,)
 
-    def _frame(self, parameter: ir.Value) -> tuple[list[ir.Value | list[int]], ir.Value]:
-        """A shape for X with a 1-D parameter constant along axes 0 and 2, and the parameter shaped to match."""
+    def _frame(self, parameter: ir.Value) -> tuple[Shape, ir.Value]:
+        """A shape for X in which a 1-D parameter is constant along axes 0 and 2, and the parameter for it."""
         body, x = self.body, self.x
+        column = body.Reshape(parameter, [-1, 1])
         if self.per_channel:
-            after = body.reduce("Prod", body.Concat([1], self._after_channel(), axis=0), [0])
-            channels = body.slice(body.dims(x, self.channel), [0], [1])
-            return [body.extent(x, 0, self.channel), channels, after], body.Reshape(parameter, [-1, 1])
+            before, channels, after = self._around_channel()
+            return [body.product(before), channels, body.product(after)], column
+        if self.begin is None and x.shape is None:
+            raise unknown_rank("X")
         if self.begin is None:
-            rank_of(x, "X")
-            raise OnnxNormError(
-                "the axis of a 1-D Scale or Bias is ambiguous, expected channel_axis to be set"
-            )
+            raise OnnxNormError("the axis of a 1-D Scale or Bias is ambiguous: set channel_axis")
         if self.group > 1:
             frame = self._collapsed(self.begin)
-            return frame, body.reshape(parameter, frame[1], [1], frame[3])
+            _, before, _, rest = frame
+            return frame, body.reshape(body.Expand(parameter, body.Mul(before, rest)), before, [1], rest)
         # It spans either a whole set or the last axis, which only the sizes tell.
         spans_set = body.Equal(body.Size(parameter), body.extent(x, self.begin))
         rows = body.Where(spans_set, body.extent(x, 0, self.begin), body.extent(x, 0, -1))
         width = body.Where(spans_set, body.extent(x, self.begin), body.dims(x, -1))
-        return [rows, width, [1]], body.Reshape(parameter, [-1, 1])
+        return [rows, width, [1]], column
 
 
 def _normalised_axes(x: ir.Value, attributes: Mapping[str, Any]) -> tuple[list[int], int | None]:
-    """The axes, empty if only the rank could list them, and the first of them if they are the trailing ones."""
+    """The axes, none if that takes a rank which is unknown, and the first if they are the trailing ones."""
     axes, begin = attributes["axis"], attributes["begin_norm_axis"]
+    end = 0 if x.shape is None else len(x.shape)
     if axes is not None and begin is not None:
         raise OnnxNormError("both axis and begin_norm_axis are set, expected at most one")
     if axes is None:
         (begin,) = from_front([(1 if attributes["group"] > 1 else -1) if begin is None else begin], x)
-        return list(range(begin, 0 if x.shape is None else len(x.shape))), begin
+        return list(range(begin, end)), begin
     if not axes:
         raise OnnxNormError("axis is empty, expected at least one axis")
     axes = sorted(from_front(axes, x))
-    trailing = axes == list(range(axes[0], 0 if x.shape is None else len(x.shape)))
-    return axes, axes[0] if trailing else None
+    return axes, axes[0] if axes == list(range(axes[0], end)) else None

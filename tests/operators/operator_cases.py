@@ -1,0 +1,234 @@
+"""Random nodes of each operator, and what it means for a result to agree with the reference."""
+
+import math
+from typing import NamedTuple
+
+import ml_dtypes
+import numpy as np
+import reference
+
+from onnxnorm.ops import packing
+from onnxnorm.ops.schema import ACTIVATIONS, DTYPES, OPERATORS, Role, WeightsFormat, arithmetic_dtype
+
+# Several roundings of arithmetic in the wide types, and one of storage in the 16-bit ones.
+TOLERANCES = {"float64": 1e-13, "float32": 1e-5, "float16": 2.0**-10, "bfloat16": 2.0**-7}
+# Both operands are rounded to about 1/3000 of a typical element.
+INT16_TOLERANCE = 1e-3
+
+# Layouts of a norm over [2, 6, 4, 8], each with the length of a 1-D Scale that suits it.
+SHAPE = (2, 6, 4, 8)
+LAYOUTS = {
+    "last": ({}, 8),
+    "trailing": ({"begin_norm_axis": 2}, 32),
+    "channels_first": ({"axis": [1], "channel_axis": 1}, 6),
+    "group_nchw": ({"group": 3, "channel_axis": 1}, 6),
+    "group_nhwc": ({"group": 2, "channel_axis": -1}, 8),
+    "instance": ({"axis": [2, 3], "channel_axis": 1}, 6),
+    "scattered": ({"axis": [0, 2], "channel_axis": 2}, 4),
+}
+
+
+def typed(values, dtype):
+    return np.asarray(values, ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype)
+
+
+def assert_close(actual, expected, tolerance=None, magnitude=1.0):
+    """Each element is within the tolerance, relative to the largest one or to `magnitude`."""
+    assert actual.shape == expected.shape
+    largest = np.abs(expected[np.isfinite(expected)]).max(initial=magnitude)
+    tolerance = tolerance or TOLERANCES[actual.dtype.name]
+    np.testing.assert_allclose(reference.wide(actual), expected, rtol=0, atol=tolerance * largest)
+
+
+class Case(NamedTuple):
+    op_type: str
+    dtype: str
+    inputs: tuple
+    attributes: dict
+    outputs: list
+    magnitude: float = 1.0
+    """How large the terms get that cancel in a result."""
+
+    def __repr__(self):
+        shapes = [None if array is None else array.shape for array in self.inputs]
+        return f"{self.op_type} {self.dtype} {shapes} {self.attributes} -> {self.outputs}"
+
+    def run(self, runner, **options):
+        return runner(self.op_type, *self.inputs, outputs=self.outputs, **options, **self.attributes)
+
+    def check(self, runner, tolerance=None, **options):
+        """Runs the node and holds its results to the reference."""
+        try:
+            self._compare(self.run(runner, **options), tolerance)
+        except Exception as error:
+            error.add_note(f"{self!r} with {options}")
+            raise
+
+    def _compare(self, results, tolerance):
+        ports = OPERATORS[self.op_type].outputs
+        expected = reference.BY_OPERATOR[self.op_type](*self.inputs, **self.attributes)
+        wanted = [pair for pair in zip(ports, expected, strict=True) if pair[0].name in self.outputs]
+        for (port, value), result in zip(wanted, results, strict=True):
+            dtype = arithmetic_dtype(self.dtype) if port.role == Role.STATISTIC else self.dtype
+            assert result.dtype.name == dtype
+            assert_close(result, value, tolerance, self.magnitude)
+
+
+class _Maker:
+    """Draws the parts of a case."""
+
+    def __init__(self, seed, dtype):
+        self.dtype, self.random = dtype, np.random.default_rng(seed)
+
+    def pick(self, *choices):
+        return choices[self.random.integers(len(choices))]
+
+    def shape(self, lowest_rank, highest_rank=4):
+        rank = self.pick(*range(lowest_rank, highest_rank + 1))
+        shape = [self.pick(0, 1, 1, 2, 2, 3, 3, 3, 4, 4, 5, 5, 7, 16, 17, 35) for _ in range(rank)]
+        return shape if math.prod(shape) < 3000 else self.shape(lowest_rank, highest_rank)
+
+    def normal(self, shape):
+        return typed(self.random.standard_normal(shape), self.dtype)
+
+    def maybe(self, shape):
+        return self.normal(shape) if self.pick(True, False) else None
+
+    def eighths(self, shape):
+        """Values whose sums are exact in every type, so that a small set is constant or clearly not."""
+        return typed(self.random.integers(-24, 40, shape) / 8, self.dtype)
+
+    def spelt(self, axis, rank):
+        return axis - rank * self.pick(0, 1)
+
+    def axes(self, rank, at_least):
+        return self.random.permutation(rank)[: self.pick(*range(at_least, rank + 1))].tolist()
+
+    def outputs(self, op_type):
+        ports = OPERATORS[op_type].outputs
+        return [port.name for port in ports if not port.optional or self.pick(False, True)] or [ports[0].name]
+
+    def case(self, op_type, inputs, attributes, magnitude=1.0):
+        given = {name: value for name, value in attributes.items() if value is not None}
+        return Case(op_type, self.dtype, inputs, given, self.outputs(op_type), magnitude)
+
+
+def _norm(make):
+    """The shape of X, the attributes, Scale and Bias."""
+    shape = make.shape(1)
+    rank = len(shape)
+    group = make.pick(1, 1, 2, 3) if rank > 1 else 1
+    match make.pick("default", "axis", "begin"):
+        case "default":
+            axes, layout = list(range(1 if group > 1 else rank - 1, rank)), {}
+        case "axis":
+            axes = make.axes(rank, 1)
+            layout = {"axis": [make.spelt(axis, rank) for axis in axes]}
+        case "begin":
+            axes = list(range(make.pick(*range(rank)), rank))
+            layout = {"begin_norm_axis": make.spelt(axes[0], rank)}
+    channel = make.pick(*(axes if group > 1 else range(rank)))
+    if (group > 1 and channel != 1) or make.pick(False, True):
+        layout["channel_axis"] = make.spelt(channel, rank)
+    shape[channel] *= group
+    sets = reference.Sets(shape, group=group, **layout)
+
+    def parameter():
+        lengths = [shape[channel]] if "channel_axis" in layout else [sets.size] * sets.trailing
+        if "channel_axis" not in layout and group == 1 and rank - 1 in axes:
+            lengths += [shape[-1], 1]
+        form = make.pick("vector", "absent", "broadcast")
+        if form == "vector" and lengths:
+            return make.normal(make.pick(*lengths))
+        kept = make.pick(0, *range(2, rank + 1))
+        return None if form == "absent" else make.normal([make.pick(n, 1) for n in shape[rank - kept :]])
+
+    numbers = {"group": group, "epsilon": make.pick(None, 0.0, 0.1), "center": make.pick(None, None, 0)}
+    return shape, layout | numbers, parameter(), parameter()
+
+
+def _layer_norm_case(make):
+    shape, attributes, scale, bias = _norm(make)
+    residual = make.eighths(shape) if make.pick(False, True) else None
+    attributes["activation"] = make.pick(None, None, *ACTIVATIONS)
+    return make.case("LayerNorm", (make.eighths(shape), scale, bias, residual), attributes)
+
+
+def _layer_norm_grad_case(make):
+    shape, attributes, scale, bias = _norm(make)
+    x, given = make.eighths(shape), {name: value for name, value in attributes.items() if value is not None}
+    _, mean, variance, _ = reference.layer_norm(x, **given)
+    roots = np.sqrt(variance + given.get("epsilon", 1e-5))
+    # Statistics that are not X's own show that they are used.
+    statistics = make.pick((None, None), (mean, variance), (mean + 0.25, variance + 1))
+    statistics = [None if s is None else s.astype(arithmetic_dtype(make.dtype)) for s in statistics]
+    magnitude = max(1 / roots[roots > 0].min(initial=1), x.size**0.25)
+    return make.case(
+        "LayerNormGrad", (make.normal(shape), x, scale, bias, *statistics), attributes, magnitude
+    )
+
+
+def _product(make):
+    """The shape of X without its last axis, K and N."""
+    return make.shape(0, 2), make.pick(3, 1, 2, 16, 33, 300, 0), make.pick(5, 1, 16, 17, 70, 0)
+
+
+def _linear_case(make):
+    rows, depth, columns = _product(make)
+    w, w_scale = typed(make.random.standard_normal((depth, columns)) / max(depth, 1) ** 0.5, make.dtype), None
+    layout = make.pick(*list(WeightsFormat)[: 4 if make.dtype == "float32" and depth else 3])
+    if layout == WeightsFormat.INT16:
+        w, w_scale = packing.quantize(w)
+    elif layout != WeightsFormat.KN:
+        w = w.T if layout == WeightsFormat.NK else packing.pack(w)
+    attributes = {
+        "activation": make.pick(None, *ACTIVATIONS),
+        "weights_format": int(layout),
+        "weights_shape": [depth, columns] if layout >= WeightsFormat.PANELS else None,
+    }
+    inputs = make.normal([*rows, depth]), w, make.maybe(columns), make.maybe([*rows, columns]), w_scale
+    return make.case("XWPlusB", inputs, attributes)
+
+
+def _linear_grad_case(make):
+    rows, depth, columns = _product(make)
+    layout = make.pick(0, 1)
+    w = make.normal((columns, depth) if layout else (depth, columns))
+    inputs = make.normal([*rows, columns]), make.normal([*rows, depth]), w
+    return make.case("XWPlusBGrad", inputs, {"weights_format": layout})
+
+
+def _dot(make):
+    """X, Y and the input `axes`, then the attributes."""
+    shape = make.shape(0)
+    axes = [make.spelt(axis, len(shape)) for axis in make.axes(len(shape), 0)]
+    attributes = {"keepdims": make.pick(0, 1)}
+    if make.pick("attribute", "input") == "attribute":
+        return (make.normal(shape), make.normal(shape), None), {"axis": axes or None, **attributes}
+    return (make.normal(shape), make.normal(shape), np.array(axes, np.int64)), attributes
+
+
+def _dot_case(make):
+    inputs, attributes = _dot(make)
+    return make.case("ReduceDot", inputs, attributes, max(inputs[0].size, 1) ** 0.25)
+
+
+def _dot_grad_case(make):
+    inputs, attributes = _dot(make)
+    (z,) = reference.reduce_dot(*inputs, **attributes)
+    return make.case("ReduceDotGrad", (make.normal(make.pick(z.shape, z.shape, ())), *inputs), attributes)
+
+
+_MAKERS = {
+    "LayerNorm": _layer_norm_case,
+    "LayerNormGrad": _layer_norm_grad_case,
+    "XWPlusB": _linear_case,
+    "XWPlusBGrad": _linear_grad_case,
+    "ReduceDot": _dot_case,
+    "ReduceDotGrad": _dot_grad_case,
+}
+
+
+def cases(op_type, count, dtypes=DTYPES):
+    """The same random nodes every time."""
+    return [_MAKERS[op_type](_Maker(seed, dtypes[seed % len(dtypes)])) for seed in range(count)]
