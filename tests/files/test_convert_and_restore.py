@@ -59,7 +59,7 @@ def test_a_mismatch_writes_nothing(tmp_path, fast, monkeypatch, data):
 
 def test_fast_precision_is_held_to_its_bound(tmp_path, fast):
     source = write(tmp_path / "wide.onnx", block(width=256))
-    with pytest.raises(MismatchError, match="relative error.*--tolerance"):
+    with pytest.raises(MismatchError, match=r"relative error.*--tolerance"):
         convert(source, fast, "fast", tolerance=1e-6)
     assert not fast.exists()
     assert 1e-6 < convert(source, fast, "fast").verification.error < 1e-3

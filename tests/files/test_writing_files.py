@@ -119,7 +119,7 @@ def test_a_write_that_runs_out_of_room(tmp_path, data):
 
 
 def killed_at(step, action):
-    """Runs `action` in a child that dies just before its `step`-th flush, rename or removal, if it has one."""
+    """Runs `action` in a child that dies before its `step`-th flush, rename or removal, if it has one."""
     if child := os.fork():
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         assert status in (0, -signal.SIGKILL)

@@ -171,7 +171,7 @@ def _read(node: ir.Node, attribute: Attribute) -> Any:
         raise OnnxNormError(f"{attribute.name} has the type {given.type.name.lower()}, expected {expected}")
     if attribute.choices and value not in attribute.choices:
         raise OnnxNormError(f"{attribute.name} is {value!r}, expected one of {', '.join(attribute.choices)}")
-    return float(np.float32(value)) if attribute.kind is float else value  # as a file stores it
+    return float(np.float32(given.value)) if attribute.kind is float else value  # as files store it
 
 
 def _needed(body: Body, outputs: list[ir.Value]) -> list[ir.Node]:

@@ -114,8 +114,8 @@ class Sets:
         body, x = self.body, self.x
         column = body.Reshape(parameter, [-1, 1])
         if self.per_channel:
-            before, channels, after = self._around_channel()
-            return [body.product(before), channels, body.product(after)], column
+            outer, channels, inner = self._around_channel()
+            return [body.product(outer), channels, body.product(inner)], column
         if self.begin is None and x.shape is None:
             raise unknown_rank("X")
         if self.begin is None:

@@ -1,0 +1,62 @@
+"""Writes a small converted model for each stored layout, with inputs and its original's output.
+
+The files stand for models that users have already converted, so one that exists is never rewritten.
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+import onnxnorm
+
+FOLDER = Path(__file__).parent
+sys.path.append(str(FOLDER.parent))
+
+from harness import open_session, run_session  # noqa: E402
+
+# Name: the precision, the shapes of x, y and the weights, and the nodes. The sizes need padding.
+MODELS = {
+    "panels": (
+        "full",
+        {"x": [5, 37], "y": [5, 21], "w": [37, 21], "b": [21]},
+        "product = MatMul(x, w)  biased = Add(product, b)  y = Relu(biased)",
+    ),
+    "int16": (
+        "fast",
+        {"x": [5, 259], "y": [5, 67], "w": [259, 67], "b": [67]},
+        "y = Gemm(x, w, b)",
+    ),
+    "layer_norm": (
+        "full",
+        {"x": [2, 5, 3], "y": [2, 5, 3], "scale": [5], "bias": [5]},
+        """channels_last = Transpose<perm = [0, 2, 1]>(x)
+           normalised = LayerNormalization<epsilon = 0.001>(channels_last, scale, bias)
+           y = Transpose<perm = [0, 2, 1]>(normalised)""",
+    ),
+}
+
+
+def write(path, precision, shapes, nodes):
+    random = np.random.default_rng(0)
+    arrays = {
+        name: random.standard_normal(shape, np.float32) for name, shape in shapes.items() if name != "y"
+    }
+    header = '<ir_version: 8, opset_import: ["": 17]>'
+    model = onnx.parser.parse_model(
+        f"{header} g (float{shapes['x']} x) => (float{shapes['y']} y) {{ {nodes} }}"
+    )
+    x = arrays.pop("x")
+    model.graph.initializer.extend(
+        onnx.numpy_helper.from_array(array, name) for name, array in arrays.items()
+    )
+    np.savez(path.with_suffix(".npz"), x=x, y=run_session(open_session(model, optimize=False), {"x": x})[0])
+    onnx.save(model, path)
+    onnxnorm.convert(path, path, precision)
+
+
+if __name__ == "__main__":
+    for name, recipe in MODELS.items():
+        if not (path := FOLDER / f"{name}.onnx").exists():
+            write(path, *recipe)

@@ -1,0 +1,55 @@
+"""Models that earlier releases converted still give their originals' results."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from harness import open_session, register_plugin, run_session
+
+from onnxnorm import restore
+
+FOLDER = Path(__file__).parent
+# Name: the attribute that marks the layout, its value, and the relative L2 error that the layout allows.
+FORMATS = {
+    "panels": ("weights_format", 2, 1e-6),
+    "int16": ("weights_format", 3, 5e-4),
+    "layer_norm": ("channel_axis", 1, 1e-6),
+}
+every_format = pytest.mark.parametrize("name", FORMATS)
+
+
+def load(name):
+    return onnx.load(FOLDER / f"{name}.onnx")
+
+
+def assert_original_result(name, model, register=None):
+    with np.load(FOLDER / f"{name}.npz") as stored:
+        (y,) = run_session(open_session(model, register), {"x": stored["x"]})
+        assert np.linalg.norm(y - stored["y"]) <= FORMATS[name][2] * np.linalg.norm(stored["y"])
+
+
+@every_format
+def test_the_file_holds_its_layout(name):
+    onnx.checker.check_model(load(name), full_check=True)
+    (node,) = load(name).graph.node
+    assert onnx.helper.get_node_attr_value(node, FORMATS[name][0]) == FORMATS[name][1]
+
+
+@every_format
+def test_the_kernel_runs_it(name):
+    model = load(name)
+    assert_original_result(name, model, register_plugin)
+    del model.functions[:]
+    assert_original_result(name, model, register_plugin)
+
+
+@every_format
+def test_stock_onnxruntime_runs_it(name):
+    assert_original_result(name, load(name))
+
+
+@every_format
+def test_it_can_be_restored(name, tmp_path):
+    assert restore(FOLDER / f"{name}.onnx", tmp_path / "restored.onnx") == 1
+    assert_original_result(name, tmp_path / "restored.onnx")
