@@ -33,22 +33,20 @@ class InferenceSession(ort.InferenceSession):
     # onnxruntime comes here again from `set_providers` and when a provider fails, and each time the model is
     # prepared anew. So nothing but what the caller passed is kept between.
     def _create_inference_session(self, providers: Sequence[Any] | None, *arguments: Any) -> None:
-        given = self._model_path, self._model_bytes
-        source = self._model_path or self._model_bytes or b""
+        given = source = self._model_path or self._model_bytes or b""
         options = self._sess_options = self._sess_options or ort.SessionOptions()
         on_cpu = _only_cpu(providers, options)
         if on_cpu:
             register(options)
         refusal = None
         with ExitStack() as cleanup:
+            # The CPU wants the model converted, and any other provider wants it not.
             if on_cpu != is_converted(source) and not _is_ort_format(source):
                 try:
                     source = _rewritten(source, options, on_cpu, cleanup)
                 except OnnxNormError as error:
                     refusal = f"onnxnorm leaves the model as it is: {error}"
-            self._model_path, self._model_bytes = (
-                (source, None) if isinstance(source, str) else (None, source)
-            )
+            self._hold(source)
             try:
                 super()._create_inference_session(providers, *arguments)
             except Exception as error:
@@ -56,11 +54,15 @@ class InferenceSession(ort.InferenceSession):
                     error.add_note(refusal)
                 raise
             finally:
-                self._model_path, self._model_bytes = given
+                self._hold(given)
         if refusal:
             warnings.warn(refusal, stacklevel=3)
         if on_cpu and options.optimized_model_filepath:
             _put_bodies_back(options.optimized_model_filepath)
+
+    def _hold(self, source: Source) -> None:
+        self._model_path = source if isinstance(source, str) else None
+        self._model_bytes = source if isinstance(source, bytes) else None
 
 
 def _only_cpu(providers: Sequence[Any] | None, options: ort.SessionOptions) -> bool:

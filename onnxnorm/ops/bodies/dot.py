@@ -9,10 +9,12 @@ from .call import Call, Results
 def reduce_dot(body: Body, call: Call) -> Results:
     x, keepdims = call.inputs["X"], int(bool(call.attributes["keepdims"]))
     product = body.Mul(x, call.inputs["Y"])
-    if "axes" not in call.inputs:
-        return {"Z": body.reduce("Sum", product, from_front(call.attributes["axis"] or (), x), keepdims)}
+    listed = from_front(call.attributes["axis"] or (), x)
+    if "axes" not in call.inputs and (body.opset < 13 or min(listed, default=0) >= 0):
+        return {"Z": body.reduce("Sum", product, listed, keepdims)}
     if body.opset >= 13:
-        axes = body.Reshape(call.inputs["axes"], [-1])
+        # onnxruntime 1.27 ignores a negative axis of an empty tensor.
+        axes = body.Reshape(call.inputs.get("axes", listed), [-1])
         axes = body.Where(body.Less(axes, 0), body.Add(axes, body.Size(body.Shape(x))), axes)
         return {"Z": body.ReduceSum(product, axes, keepdims=keepdims)}
     # ReduceSum's axes are still an attribute.

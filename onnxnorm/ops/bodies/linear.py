@@ -11,10 +11,12 @@ from .call import Call, Results
 
 def xw_plus_b(body: Body, call: Call) -> Results:
     y = body.MatMul(call.inputs["X"], _weights(body, call))
+    # onnxruntime 1.27 fuses an Add into the product in a way that fails on an empty operand.
+    add = body.Sum if any(0 in (value.shape or ()) for value in call.inputs.values()) else body.Add
     if "B" in call.inputs:
-        y = body.Add(y, call.inputs["B"])
+        y = add(y, call.inputs["B"])
     y = ACTIVATIONS[call.attributes["activation"]](body, y)
-    return {"Y": body.Add(y, call.inputs["Residual"]) if "Residual" in call.inputs else y}
+    return {"Y": add(y, call.inputs["Residual"]) if "Residual" in call.inputs else y}
 
 
 def xw_plus_b_grad(body: Body, call: Call) -> Results:

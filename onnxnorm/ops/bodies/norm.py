@@ -69,16 +69,16 @@ def layer_norm_grad(body: Body, call: Call) -> Results:
 
 
 def _moments(body: Body, call: Call, sets: Sets, x: ir.Value) -> _Moments:
-    if call.attributes["center"]:
-        # Clamped, the first estimate is exact for a constant set. A second one recovers its rounding.
-        rough = body.Max(body.Min(sets.reduce("Mean", x), sets.reduce("Max", x)), sets.reduce("Min", x))
-        shifted = body.Sub(x, rough)
-        remainder = sets.reduce("Mean", shifted)
-        x, mean = body.Sub(shifted, remainder), body.Add(rough, remainder)
-    variance = sets.reduce("Mean", body.Mul(x, x))
-    return _Moments(
-        x, mean if call.attributes["center"] else body.filled(body.Shape(variance), 0.0), variance
-    )
+    if not call.attributes["center"]:
+        mean_square = sets.reduce("Mean", body.Mul(x, x))
+        return _Moments(x, body.filled(body.Shape(mean_square), 0.0), mean_square)
+    # Clamped, the first estimate is exact for a constant set. A second one recovers its rounding.
+    rough = body.Max(body.Min(sets.reduce("Mean", x), sets.reduce("Max", x)), sets.reduce("Min", x))
+    shifted = body.Sub(x, rough)
+    remainder = sets.reduce("Mean", shifted)
+    deviations = body.Sub(shifted, remainder)
+    variance = sets.reduce("Mean", body.Mul(deviations, deviations))
+    return _Moments(deviations, body.Add(rough, remainder), variance)
 
 
 def _root(body: Body, call: Call, variance: ir.Value) -> ir.Value:

@@ -101,12 +101,13 @@ class Sets:
 
     def _broadcasts(self, parameter: ir.Value) -> bool:
         """Whether NumPy's broadcasting already puts the parameter in its place."""
-        if not self.per_channel and self.group == 1:
-            ends_last = self.x.shape is not None and len(self.x.shape) - 1 in self.axes
-            if (len(self.axes) == 1 and self.x.shape is None) or (
-                ends_last and self.begin in (None, self.axes[-1])
-            ):
-                return True
+        if self.x.shape is None:
+            along_last = len(self.axes) == 1  # on any other, a 1-D parameter would be ambiguous
+        else:
+            last = len(self.x.shape) - 1
+            along_last = last in self.axes and self.begin in (None, last)
+        if along_last and not self.per_channel and self.group == 1:
+            return True
         return rank_of(parameter, "Scale or Bias") != 1 or parameter.shape == (1,)
 
     def _frame(self, parameter: ir.Value) -> tuple[Shape, ir.Value]:
