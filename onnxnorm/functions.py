@@ -38,7 +38,7 @@ def layer_norm(
 ) -> Any:
     """`activation((s - mean) / sqrt(variance + epsilon) * scale + bias)`, where `s = x + residual`.
 
-    Gives that array or, in a tuple after it, the means and variances if `return_stats` and `s` if `return_sum`.
+    With `return_stats` the means and variances follow it in a tuple, and with `return_sum` so does `s`.
     """
     outputs = run(
         *_alike(schema.LAYER_NORM, x, scale, bias, residual),
@@ -69,7 +69,7 @@ def layer_norm_grad(
     epsilon: float = 1e-5,
     center: bool = True,
 ) -> tuple[Array, ...]:
-    """The gradients `(dx, dscale, dbias)` of `layer_norm`. Statistics that are not given are computed again."""
+    """The gradients `(dx, dscale, dbias)` of `layer_norm`. Statistics not given are computed."""
     signature, (x, dy, scale, bias) = _alike(schema.LAYER_NORM_GRAD, x, dy, scale, bias)
     statistics = _as(schema.arithmetic_dtype(signature.dtype), [_real(mean), _real(variance)])
     outputs = run(
@@ -124,7 +124,7 @@ def reduce_dot_grad(
 
 
 def _alike(operator: schema.Operator, x: ArrayLike, *others: ArrayLike | None) -> tuple[Signature, list[Any]]:
-    """All in the widest float type among the arrays. Lists and integers follow, but count as float64 for `x`."""
+    """All in the arrays' widest float type. Lists and integers follow, but count as float64 for `x`."""
     arrays = [_real(x), *map(_real, others)]
     if arrays[0] is None:
         raise OnnxNormError("x is None, expected an array")

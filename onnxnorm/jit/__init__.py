@@ -1,7 +1,7 @@
 """Typed scalars, vectors, pointers and loops that turn into machine code.
 
-Running a function written with these names does not compute anything: it emits the code that will. Python's own
-`if` and `for` therefore shape the code, while `when`, `loop` and their kin are decided when the code runs.
+A function written with these names computes nothing when it runs: it emits the code that will. So Python's
+own `if` and `for` shape the code, while `when`, `loop` and their kin are decided when that code runs.
 """
 
 from .control import branch, cases, choose, loop, loop_while, when

@@ -91,7 +91,7 @@ class Pool(NamedTuple):
 def parallel(pool: Pool, count: Number, worthwhile: Value) -> Iterator[Value]:
     """A loop whose passes are independent, and run on the pool if `worthwhile`.
 
-    The body becomes a function of its own: it has its own stack, and may use the scalars and pointers around it.
+    The body becomes a function with its own stack. It may use the scalars and pointers around it.
     """
     task = Frame(_declare("task", None, ("address", "int64")), parent=current_frame())
     with task.entered():

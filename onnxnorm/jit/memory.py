@@ -22,7 +22,7 @@ class Place(Protocol):
 
 
 class Pointer:
-    """The address of elements of `dtype`. The 16-bit floats load as float32; a store converts what it is given."""
+    """The address of elements of `dtype`. 16-bit floats load as float32; a store converts its value."""
 
     def __init__(self, address: Value | None, dtype: str = "int8") -> None:
         self.address = Value(ir.Constant(POINTER, None)) if address is None else address

@@ -85,7 +85,7 @@ def _machine(target: Target) -> llvm.TargetMachine:
 
 
 class Frame:
-    """A function being written. One nested in `parent` reads the parent's values through its first argument."""
+    """A function being written. A nested one reads its `parent`'s values through its first argument."""
 
     def __init__(self, function: ir.Function, parent: Frame | None = None) -> None:
         self.function = function

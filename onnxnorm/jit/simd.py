@@ -41,7 +41,7 @@ def lanes_of(dtype: str) -> int:
 
 
 def vectors(count: Number, dtype: str, unroll: int = 1) -> Iterator[Lanes]:
-    """Covers `count` elements, `unroll` registers at a time while they last, then singly, the last one masked."""
+    """Covers `count` elements, `unroll` registers at a time, then singly, the last one masked."""
     width = lanes_of(dtype)
     done: Number = 0
     for step in dict.fromkeys([width * unroll] if current_target().masks_lanes else [width * unroll, width]):
@@ -77,7 +77,7 @@ def transpose(rows: Sequence[Value]) -> list[Value]:
 
 
 def dot_pairs(total: Value, left: Value, right: Value) -> Value:
-    """Adds to each int32 lane of `total` the dot product of the two int16 pairs in that lane of the others."""
+    """Adds to each int32 lane of `total` the dot product of the others' int16 pairs in that lane."""
     target, bits = current_target(), 32 * total.lanes
     left, right = left.view("int16"), right.view("int16")
     if {"avx512vnni", "avxvnni"} & set(target.features):

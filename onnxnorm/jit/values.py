@@ -54,7 +54,7 @@ def _comparison(symbol: str) -> Callable[..., Any]:
 
 
 class Value:
-    """A scalar, or a vector of `lanes` elements. `//`, `%` and `>>` are for integers that are not negative."""
+    """A scalar, or a vector of `lanes` elements. `//`, `%` and `>>` take integers of at least 0."""
 
     def __init__(self, node: Any) -> None:
         self._node = node

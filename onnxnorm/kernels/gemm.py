@@ -1,8 +1,8 @@
 """The loops around the micro-kernel, for every layout and precision.
 
-A task owns some rows and some strips of columns. It takes each strip a block of W at a time, so that the block stays
-in cache while the rows pass under it, and the next one is prefetched. Blocks are summed apart and then added, which
-also keeps rounding errors small.
+A task owns some rows and some strips of columns. It takes each strip a block of W at a time: the block stays
+in cache while the rows pass under it, and the next is prefetched. Blocks are summed apart and then added,
+which also keeps rounding errors small.
 """
 
 from collections.abc import Iterator

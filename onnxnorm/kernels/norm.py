@@ -83,7 +83,7 @@ def layer_norm(
 def layer_norm_grad(
     resources: Resources, norm: Norm, dy: Pointer, dx: Pointer, dscale: Pointer, dbias: Pointer
 ) -> None:
-    """`dscale` and `dbias` are laid out by the axes' first and second strides, even where there is no Scale."""
+    """`dscale` and `dbias` follow the axes' first and second strides, even where there is no Scale."""
     dtype = norm.x.arithmetic
     plan = Traversal(resources, norm.axes, dtype)
     slots = plan.kept.size()
@@ -127,7 +127,7 @@ def _parameter_grads(
     dscale: Pointer,
     dbias: Pointer,
 ) -> None:
-    """Sums over the axes along which the parameters repeat: once if they have one shape, else once for each."""
+    """Sums over the axes along which the parameters repeat: once for each shape that they have."""
     alike = Variable(True)
     for axis in norm.axes.each():
         alike.value &= axis.strides.first == axis.strides.second

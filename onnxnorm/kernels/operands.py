@@ -1,4 +1,4 @@
-"""The two sides of a matrix product, and how each layout is brought into the form that the micro-kernel reads."""
+"""The two sides of a matrix product, each brought from its layout to the form that the micro-kernel reads."""
 
 from __future__ import annotations
 
@@ -117,7 +117,7 @@ class Strip(NamedTuple):
 
 
 def _vectors(panels: Pointer, height: Number, column: Number, columns: Value) -> list[Pointer]:
-    """Where each vector of the strip at `column` starts, in panels of `height` rows. Spare ones repeat the last."""
+    """The vectors of the strip at `column`, in panels of `height` rows. Spare ones repeat the last."""
     lanes = lanes_of(panels.arithmetic)
     last = (columns - 1) & -lanes
     starts = (minimum(last, column + offset) for offset in range(0, strip_width(panels.arithmetic), lanes))

@@ -8,7 +8,7 @@ _EXPONENT = 0xFF << 23
 
 
 def quantize_block(integers: Pointer, x: Pointer, count: Value) -> Value:
-    """Fills `integers`, up to a whole vector with zeros, and gives the step: NaN unless all of `x` is finite."""
+    """Fills `integers`, padded with zeros to a vector, and gives the step: NaN unless `x` is finite."""
     width = lanes_of("float32")
     peaks = Variable(lift(0, "int32", width))
     for lanes in vectors(count, "float32"):

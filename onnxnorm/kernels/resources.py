@@ -9,4 +9,4 @@ class Resources(Protocol):
     pool: Pool
 
     def allocate(self, dtype: str, count: Number) -> Pointer:
-        """Scratch memory on a cache line, which the caller frees. Not to be asked for inside a parallel loop."""
+        """Scratch memory on a cache line, which the caller frees. Not for use inside a parallel loop."""

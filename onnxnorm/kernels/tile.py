@@ -36,7 +36,7 @@ def multiply_tile(
 ) -> None:
     """Writes `rows` whole rows of a strip to `out`. Each of `w` is a vector of columns within its panel.
 
-    Meanwhile it prefetches W from `ahead` bytes on, at `pace` bytes a step. int32 elements are pairs of int16.
+    Meanwhile it prefetches W from `ahead` bytes on, at `pace` bytes a step. An int32 is a pair of int16.
     """
     tallest, widest = current_target().tile
     lanes = lanes_of(x.dtype)

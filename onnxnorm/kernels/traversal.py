@@ -1,10 +1,11 @@
 """Walks a tensor set by set, whichever axes the sets lie along, with vectors on its contiguous axis.
 
-Every norm and reduction is two operations on a block of neighbouring sets: `sums` of some terms over each set, and a
-visit to all `elements`. Vectors lie *along* a set if the contiguous axis is summed, else *across* the sets.
+Every norm and reduction is two operations on a block of neighbouring sets: `sums` of some terms over each
+set, and a visit to all `elements`. Vectors lie *along* a set if the contiguous axis is summed, else *across*
+the sets.
 
-A set is cut into pieces small enough to sum in float32, and their sums are added in float64. The cuts depend on the
-shape alone, so results do not depend on the number of threads.
+A set is cut into pieces small enough to sum in float32, and their sums are added in float64. The cuts depend
+on the shape alone, so results do not depend on the number of threads.
 """
 
 from __future__ import annotations
@@ -104,8 +105,8 @@ Terms = Callable[[Site], Sequence[Value]]
 class Traversal:
     """The plan for a tensor that is not empty.
 
-    Where a set has only short runs of the contiguous axis, as in a channels-last group norm, each of the `span`
-    positions in a run gets a *slot* that is walked like a set of its own, and the slots' sums are pooled.
+    Where a set has only short runs of the contiguous axis, as in a channels-last group norm, each of the
+    `span` positions in a run gets a *slot* that is walked like a set, and the slots' sums are pooled.
     """
 
     def __init__(self, resources: Resources, axes: Axes, dtype: str) -> None:

@@ -48,7 +48,7 @@ class Port(NamedTuple):
 
 
 class Attribute(NamedTuple):
-    """An attribute. The kind `tuple` is a list of ints, for which one int may stand; no default means unset."""
+    """The kind `tuple` is a list of ints, for which one int may stand. No default means unset."""
 
     name: str
     kind: type

@@ -57,7 +57,7 @@ def run(
     None, ctypes.py_object, ctypes.c_int64, ctypes.POINTER(ctypes.c_int64), ctypes.c_int64, ctypes.c_void_p
 )
 def _output(outputs: list[Any], index: int, dims: Any, rank: int, data: int) -> None:
-    """Replaces a dtype in `outputs` with the array, or with the error, which cannot pass through native code."""
+    """Replaces a dtype in `outputs` with the array, or with the error: none can cross native code."""
     try:
         if outputs[index] is not None:
             array = outputs[index] = np.empty(dims[:rank], outputs[index])

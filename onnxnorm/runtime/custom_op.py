@@ -1,4 +1,4 @@
-"""The operators as onnxruntime's `OrtCustomOp`s. One set of callbacks serves all, led by each one's own tables."""
+"""The operators as onnxruntime's `OrtCustomOp`s. One set of callbacks serves all, led by tables."""
 
 from collections.abc import Callable
 from ctypes import Structure, c_int64, c_void_p, sizeof
@@ -29,9 +29,11 @@ OPERATORS_SYMBOL = "OnnxNormCustomOps"
 
 # OrtCustomOp's callbacks, in its order.
 _CALLBACKS = """
-    CreateKernel GetName GetExecutionProviderType GetInputType GetInputTypeCount GetOutputType GetOutputTypeCount
+    CreateKernel GetName GetExecutionProviderType
+    GetInputType GetInputTypeCount GetOutputType GetOutputTypeCount
     KernelCompute KernelDestroy GetInputCharacteristic GetOutputCharacteristic GetInputMemoryType
-    GetVariadicInputMinArity GetVariadicInputHomogeneity GetVariadicOutputMinArity GetVariadicOutputHomogeneity
+    GetVariadicInputMinArity GetVariadicInputHomogeneity
+    GetVariadicOutputMinArity GetVariadicOutputHomogeneity
     CreateKernelV2 KernelComputeV2 InferOutputShapeFn GetStartVersion GetEndVersion
     GetMayInplace ReleaseMayInplace GetAliasMap ReleaseAliasMap
 """.split()  # noqa: SIM905

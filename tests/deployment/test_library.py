@@ -48,7 +48,9 @@ def encoder(request, tmp_path):
     ids = np.arange(26).reshape(2, 13)
     feeds = {each.name: np.ones_like(ids) if "mask" in each.name else ids for each in session.get_inputs()}
     expected = session.run(None, feeds)[0]
-    assert not np.array_equal(open_session(path).run(None, feeds)[0], expected), "only our kernels give these bits"
+    assert not np.array_equal(open_session(path).run(None, feeds)[0], expected), (
+        "only our kernels give these bits"
+    )
     return path, feeds, expected
 
 
@@ -77,7 +79,15 @@ def test_the_c_client(library, encoder, tmp_path):
     path, feeds, expected = encoder
     (runtime,) = Path(onnxruntime.__file__).with_name("capi").glob("libonnxruntime.so.*")
     (tmp_path / "libonnxruntime.so.1").symlink_to(runtime)
-    run("cc", "examples/run_model.c", f"-I{HEADERS}", runtime, f"-Wl,-rpath,{tmp_path}", "-o", tmp_path / "client")
+    run(
+        "cc",
+        "examples/run_model.c",
+        f"-I{HEADERS}",
+        runtime,
+        f"-Wl,-rpath,{tmp_path}",
+        "-o",
+        tmp_path / "client",
+    )
     for name, array in feeds.items():
         array.tofile(tmp_path / name)
     inputs = [word for name in feeds for word in ("2x13", tmp_path / name)]
@@ -102,12 +112,16 @@ def test_its_operators_can_be_handed_to_extensions(library, tmp_path):
     assert run(sys.executable, "-c", script) == "32.0"
 
 
-@pytest.mark.parametrize(("cpu", "name"), [(None, host_targets()[0].name), ("Haswell", "avx2"), ("Nehalem", "generic")])
+@pytest.mark.parametrize(
+    ("cpu", "name"), [(None, host_targets()[0].name), ("Haswell", "avx2"), ("Nehalem", "generic")]
+)
 def test_it_picks_the_target_of_the_cpu_that_it_runs_on(library, tmp_path, cpu, name):
     if cpu and not (platform.machine() == "x86_64" and shutil.which("qemu-x86_64")):
         pytest.skip("needs qemu-user on x86-64")
     source = tmp_path / "target.c"
-    source.write_text("#include <stdio.h>\nconst char *OnnxNormTarget(void); int main() { puts(OnnxNormTarget()); }")
+    source.write_text(
+        "#include <stdio.h>\nconst char *OnnxNormTarget(void); int main() { puts(OnnxNormTarget()); }"
+    )
     run("cc", source, library, "-o", tmp_path / "target")
     assert run(*(["qemu-x86_64", "-cpu", cpu] if cpu else []), tmp_path / "target") == name
 

@@ -22,7 +22,7 @@ TOLERANCE = {"float32": 4e-6, "float64": 1e-13, "float16": 6e-4, "bfloat16": 4e-
 
 @pytest.fixture
 def check(monkeypatch):
-    """Compares all outputs with the reference, with the guard page after the tensors and before them in turn."""
+    """Compares all outputs with the reference, the guard page after the tensors or before, in turn."""
     sides = itertools.cycle([True, True, False])
 
     def run(name, *inputs, tolerance=None, **attributes):

@@ -91,7 +91,8 @@ class Sets:
         with when(tensor.given & ~on_channels & ~over_set):
             node.require(
                 ~vector | (length == 1) | holds(self.mask, rank - 1) & (self.group == 1),
-                "{} has shape {}, whose axis in X {} is ambiguous: set channel_axis, or give the {} of one set",
+                "{} has shape {}, whose axis in X {} is ambiguous: set channel_axis, "
+                "or give the {} elements of one set",
                 name,
                 tensor.dims,
                 self.dims,
