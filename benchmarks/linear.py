@@ -32,7 +32,7 @@ SHAPES = [
     *((256, 8192, 1024), (4096, 1024, 1024), (1024, 2048, 2048)),
     *((1, 10, 10), (1, 512, 10), (4096, 10, 10), (512, 768, 10), (512, 10, 512), (64, 64, 64)),
 ]
-DRAWN = 8
+DRAWN = 4
 WIDE = 256
 
 
@@ -54,7 +54,9 @@ def prepare(m: int, k: int, n: int, setting: Setting) -> Work:
 
 
 def cases(wide: bool, setting: Setting) -> Iterator[Case]:
-    logarithms = np.random.default_rng(1).uniform(np.log([1, 10, 10]), np.log([2048, 4096, 4096]), (DRAWN, 3))
+    random = np.random.default_rng(1)
+    smallest = WIDE if wide else 10
+    logarithms = random.uniform(np.log([1, smallest, smallest]), np.log([1024, 3072, 3072]), (DRAWN, 3))
     for shape in (*SHAPES, *map(tuple, np.exp(logarithms).astype(int).tolist())):
         if (min(shape[1:]) >= WIDE) == wide:
             yield Case(times(shape), partial(prepare, *shape))
