@@ -1,5 +1,6 @@
 """The `onnxnorm` command. Each subcommand imports what it needs when it runs, so that `--help` is instant."""
 
+import os
 import sys
 
 import typer
@@ -23,6 +24,8 @@ for command in (convert, verify, restore, bench, build_library, info):
 
 
 def main() -> None:
+    # onnxruntime would report every session that a command makes, and leave a file in the temporary folder.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     try:
         app(prog_name="onnxnorm")
     except OnnxNormError as error:

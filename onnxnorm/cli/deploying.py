@@ -15,11 +15,11 @@ def build_library(
     ] = None,
 ) -> None:
     """Build the operators as a library that needs no Python."""
-    from ..runtime import library
+    from ..runtime.library import build_library as build
 
     with progress_line() as progress:
         progress("Compiling")
-        library.build_library(output, target)
+        build(output, target)
     say(f"Wrote {output}.")
 
 

@@ -128,6 +128,14 @@ def test_names_stay_text(run, timed):
         assert command == "verify" or "[red].onnx" in out
 
 
+def test_build_library_passes_on_its_target(run, monkeypatch):
+    built = []
+    monkeypatch.setattr("onnxnorm.runtime.library.build_library", lambda *arguments: built.append(arguments))
+    assert run("build-library", "-o", "lib.so", "--target", "aarch64")[0] == 0
+    assert run("build-library", "-o", "lib.so", "--target", "sparc")[0] == 2
+    assert built == [(Path("lib.so"), "aarch64")]
+
+
 def test_info(run):
     status, out, _ = run("info")
     assert status == 0 and "onnxruntime-extensions" in out and "CPU target" in out
