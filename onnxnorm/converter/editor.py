@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..ops.schema import DOMAIN, Operator
-from .analysis.fact import RESHAPES, Fact, holds, op, subgraphs
+from .analysis.fact import RESHAPES, Fact, holds, op, opset_of, subgraphs
 from .analysis.inference import Facts
 from .analysis.polynomial import as_atom
 
@@ -19,7 +19,7 @@ _MAX_CHAIN = 8
 class Editor:
     def __init__(self, model: ir.Model) -> None:
         self.model = model
-        self.opset = model.opset_imports[""]
+        self.opset = opset_of(model) or 0
         self.facts = Facts(model)
         self.order = {node: position for position, node in enumerate(model.graph.all_nodes())}
         """The original nodes. Only those are ever matched or removed."""
@@ -96,7 +96,8 @@ class Editor:
             return
         dims = [dim if isinstance(dim, int) else getattr(as_atom(dim), "name", None) for dim in fact.shape]
         if value.shape is not None and len(value.shape) == len(dims):
-            dims = [old if new is None else new for old, new in zip(value.shape, dims, strict=True)]
+            names = (getattr(dim, "value", None) for dim in value.shape)
+            dims = [name if dim is None else dim for name, dim in zip(names, dims, strict=True)]
         value.shape = ir.Shape(dims)
 
     def prune(self, values: Sequence[ir.Value]) -> list[tuple[ir.Node, ir.Value]]:
@@ -202,6 +203,13 @@ class Splice:
         """Removes the original nodes. Returns the names of our node and of the piece's inputs and outputs."""
         reads = self.editor.prune(self._retired)
         self.node.name = self.editor.node_name(self._name)
+        # Whether a side output is needed shows only now that the original is gone.
+        last = self.node.outputs[-1]
+        if len(self.node.outputs) > 1 and not last.uses() and not last.is_graph_output():
+            self._outputs.remove(last)
+            self.node.resize_outputs(
+                1 + max(i for i, value in enumerate(self.node.outputs[:-1]) if value.name)
+            )
         for value in (*self.node.inputs, *self.node.outputs):
             if value is not None and value.name:
                 self.editor.declare(value)

@@ -12,7 +12,7 @@ from ..ops.bodies import our_operator
 from .analysis.fact import subgraphs
 
 MAX_DEPTH = 32
-MAX_INLINED_NODES = 2_000_000
+MAX_INLINED_NODES = 500_000
 
 _ORIGIN = "onnxnorm.function"
 

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from ..errors import OnnxNormError
 from ..ops.bodies import define
-from .analysis.fact import subgraphs
+from .analysis.fact import opset_of, subgraphs
 from .editor import Editor, Splice, label
 from .functions import check_nesting, inline_where_useful
 from .linear import find_linears
@@ -68,9 +68,7 @@ def _names(given: Collection[str]) -> frozenset[str]:
 
 
 def _check_opset(model: ir.Model) -> None:
-    if "ai.onnx" in model.opset_imports:
-        model.opset_imports.setdefault("", model.opset_imports.pop("ai.onnx"))
-    opset = model.opset_imports.get("", OLDEST_OPSET)
+    opset = opset_of(model) or OLDEST_OPSET
     if opset < OLDEST_OPSET:
         raise OnnxNormError(
             f"the model's opset is {opset}, expected at least {OLDEST_OPSET}: "

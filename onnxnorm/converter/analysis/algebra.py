@@ -132,7 +132,7 @@ class Expansion:
         name, result = op(node), self._facts[node.outputs[0]]
         if result.shape is None or result.dtype is None:
             return None
-        if result.dtype != ir.DataType.BOOL and not holds(result.dtype, self._dtype):
+        if name not in ("Equal", "And") and not holds(result.dtype, self._dtype):
             return None
         if name in _ELEMENTWISE:
             operands = [self._operand(value) for value in node.inputs if value is not None]

@@ -7,7 +7,6 @@ values are often left over from tracing, so they are consulted only where nothin
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ import onnx_ir as ir
 
 from . import shapes
 from .contents import with_contents
-from .fact import Fact, attribute, op, subgraphs
+from .fact import Fact, attribute, op, opset_of, subgraphs
 from .polynomial import Polynomial
 from .sizes import Dim, Shape, derived, unknown
 
@@ -67,7 +66,7 @@ class Facts(dict[ir.Value | None, Fact]):
         if function is not None and op(node) not in shapes.FOREIGN_RULES:
             given = dict(zip(function.inputs, inputs, strict=False))
             return self._visit(function.graph, {v: given.get(v) or Fact() for v in function.inputs})
-        return _infer_operator(node, inputs, self._model.opset_imports.get(node.domain, 1))
+        return _infer_operator(node, inputs, opset_of(self._model, node.domain) or 1)
 
     def _control_flow(self, node: ir.Node, inputs: list[Fact]) -> list[Fact]:
         body = attribute(node, "body")
@@ -170,22 +169,30 @@ def _or_declared(fact: Fact, value: ir.Value) -> Fact:
 
 
 def _infer_operator(node: ir.Node, inputs: list[Fact | None], opset: int) -> list[Fact]:
+    with suppress(*_MALFORMED):
+        inputs = shapes.with_implied_rank(node, inputs)
     if onnx.defs.has(node.op_type, opset, node.domain):
         results, rule = _ask_onnx(node, inputs, opset), shapes.RULES.get(op(node))
-        if op(node) in ("Shape", "Size") or all(fact is None or fact.shape is not None for fact in inputs):
-            with suppress(*_MALFORMED):
-                if rule and results[0].dtype and (shape := rule(node, *inputs)) is not None:
-                    results[0] = replace(results[0], shape=shape)
-        if len(results) == 1:
-            with suppress(*_MALFORMED):
-                results[0] = with_contents(node, inputs, results[0])
-        return results
-    rule = shapes.FOREIGN_RULES.get(op(node))
-    if rule and inputs and (x := inputs[0]):
-        result = Fact(x.dtype, rule(node, *inputs) if x.shape else None)
-        # The fourth output of a norm with a residual is the sum.
-        return [result, Fact(), Fact(), result] if "LayerNorm" in node.op_type else [result]
-    return []
+    else:
+        results, rule = _types_of_foreign(node, inputs), shapes.FOREIGN_RULES.get(op(node))
+    if rule and results and all(fact is None or fact.shape is not None for fact in inputs):
+        with suppress(*_MALFORMED):
+            if (shape := rule(node, *inputs)) is not None:
+                results[0].shape = shape
+    if len(results) == 1:
+        with suppress(*_MALFORMED):
+            return [with_contents(node, inputs, results[0])]
+    return results
+
+
+def _types_of_foreign(node: ir.Node, inputs: list[Fact | None]) -> list[Fact]:
+    # onnxruntime's norms in the standard domain answer in the type of their scale.
+    like = inputs[0:1] if node.domain else inputs[1:2]
+    if op(node) not in shapes.FOREIGN_RULES or not like or like[0] is None:
+        return []
+    result = Fact(like[0].dtype)
+    # The fourth output of a norm with a residual is the sum.
+    return [result, Fact(), Fact(), result] if "LayerNorm" in node.op_type else [result]
 
 
 def _ask_onnx(node: ir.Node, inputs: list[Fact | None], opset: int) -> list[Fact]:
@@ -217,7 +224,7 @@ def _ask_onnx(node: ir.Node, inputs: list[Fact | None], opset: int) -> list[Fact
     except _REJECTED:
         return []
     if not schema.has_type_and_shape_inference_function and op(node) in shapes.RULES and inputs[0]:
-        return [Fact(inputs[0].dtype)]
+        return [Fact(ir.DataType.BOOL if node.op_type.endswith("OrEqual") else inputs[0].dtype)]
     sizes = {name: dim for dim, name in names.items()}
     return [_from_proto(inferred.get(name, onnx.TypeProto()).tensor_type, sizes) for name in proto.output]
 

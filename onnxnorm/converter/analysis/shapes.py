@@ -8,11 +8,26 @@ from typing import Any
 
 import onnx_ir as ir
 
-from .fact import Fact, attribute
+from ...ops.schema import DOMAIN
+from .fact import Fact, attribute, op
 from .polynomial import Polynomial
 from .sizes import Dim, Shape, as_dim, broadcast, count, derived, expanded, is_size, quotient, unknown
 
 _TO_THE_END = 2**31 - 1
+
+
+def with_implied_rank(node: ir.Node, inputs: list[Any]) -> list[Any]:
+    """Some nodes run only on one rank, so what was lost upstream can be found again."""
+    x, *others = inputs
+    if x.shape is not None:
+        return inputs
+    if op(node) in ("Conv", "ConvTranspose", "Gemm", "Concat") and others[0].shape is not None:
+        dtype, rank = others[0].dtype, len(others[0].shape)
+    elif op(node) == "Transpose" and "perm" in node.attributes:
+        dtype, rank = x.dtype, len(attribute(node, "perm"))
+    else:
+        return inputs
+    return [Fact(dtype, tuple(unknown() for _ in range(rank))), *others]
 
 
 def _elementwise(node: ir.Node, *inputs: Any) -> Shape:
@@ -122,12 +137,10 @@ def _slice_length(dim: Dim, start: Dim, end: Dim, step: Dim) -> Dim:
     return derived("slice", dim, start, end, step, at_most=as_dim(end - start))
 
 
-_BROADCASTING = (
-    "Add Sub Mul Div Pow Mod Min Max Sum Mean Where And Or Xor Equal Less Greater LessOrEqual GreaterOrEqual"
-)
-
 RULES: dict[str, Callable[..., Shape | None]] = {
-    **dict.fromkeys(_BROADCASTING.split(), _elementwise),
+    **dict.fromkeys(("Add", "Sub", "Mul", "Div", "Pow", "Mod", "Min", "Max", "Sum", "Mean"), _elementwise),
+    **dict.fromkeys(("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"), _elementwise),
+    **dict.fromkeys(("And", "Or", "Xor", "Where"), _elementwise),
     "Concat": _concat,
     "ConstantOfShape": _constant_of_shape,
     "Expand": _expand,
@@ -141,19 +154,24 @@ RULES: dict[str, Callable[..., Shape | None]] = {
     "Tile": _tile,
 }
 
-_MICROSOFT = "BiasAdd BiasGelu FastGelu Gelu GroupNorm QuickGelu RotaryEmbedding SkipGroupNorm SkipLayerNormalization SkipSimplifiedLayerNormalization"
-_MICROSOFT_PROJECTING = "Attention DynamicQuantizeMatMul GroupQueryAttention MatMulNBits"
+
+def _microsoft(rule: Callable[..., Shape], *names: str) -> dict[str, Callable[..., Shape]]:
+    return {f"com.microsoft.{name}": rule for name in names}
+
+
+def _xw_plus_b(node: ir.Node, x: Any, *_: Any) -> Shape:
+    return (*x.shape[:-1], attribute(node, "weights_shape", [unknown()])[-1])
+
 
 FOREIGN_RULES: dict[str, Callable[..., Shape | None]] = {
     "LayerNormalization": _like_input,
     "SimplifiedLayerNormalization": _like_input,
     "com.microsoft.FusedMatMul": _fused_matmul,
-    "ai.onnx.contrib.LayerNorm": _like_input,
-    "ai.onnx.contrib.XWPlusB": lambda node, x, *_: (
-        *x.shape[:-1],
-        attribute(node, "weights_shape", [unknown()])[-1],
-    ),
-    **{f"com.microsoft.{name}": _like_input for name in _MICROSOFT.split()},
-    **{f"com.microsoft.{name}": _like_input_but_last for name in _MICROSOFT_PROJECTING.split()},
+    f"{DOMAIN}.LayerNorm": _like_input,
+    f"{DOMAIN}.XWPlusB": _xw_plus_b,
+    **_microsoft(_like_input, "BiasAdd", "BiasGelu", "FastGelu", "Gelu", "QuickGelu", "RotaryEmbedding"),
+    **_microsoft(_like_input, "GroupNorm", "SkipLayerNormalization", "SkipSimplifiedLayerNormalization"),
+    **_microsoft(_like_input_but_last, "Attention", "GroupQueryAttention"),
+    **_microsoft(_like_input_but_last, "DynamicQuantizeMatMul", "MatMulNBits"),
 }
-"""For operators that ONNX has no schema of. Their first output has their first input's type."""
+"""For operators that ONNX has no schema of."""

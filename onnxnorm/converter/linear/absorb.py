@@ -9,13 +9,15 @@ import onnx_ir as ir
 
 from ...ops.schema import MAX_RANK
 from ..activations import activation_of
-from ..analysis.fact import RESHAPES
+from ..analysis.fact import RESHAPES, op
 from ..analysis.sizes import fits
 from ..editor import Editor, other_input
-from ..piece import SCALINGS, SHIFTS, next_step, representable
+from ..piece import SCALINGS, SHIFTS, next_step, operand_of, representable
 from .layer import Linear
 
 Rule = Callable[[Linear, Editor], Linear | None]
+
+_BIASED_GELUS = {"com.microsoft.BiasGelu": "gelu", "com.microsoft.FastGelu": "gelu_tanh"}
 
 
 def _is_affine(linear: Linear) -> bool:
@@ -71,6 +73,15 @@ def _activation(linear: Linear, editor: Editor) -> Linear | None:
     return replace(linear, activation=found[0], output=found[1]) if found else None
 
 
+def _biased_gelu(linear: Linear, editor: Editor) -> Linear | None:
+    """The one node that onnxruntime's transformer optimiser makes of bias and activation."""
+    node = editor.sole_reader(linear.output, _BIASED_GELUS)
+    if not node or len(node.inputs) != 2 or node.inputs[1] in (None, linear.output):
+        return None
+    grown = shifted(linear, operand_of(node.inputs[1], editor), editor.facts[node.inputs[1]].shape, editor)
+    return grown and replace(grown, activation=_BIASED_GELUS[op(node)], output=node.outputs[0])
+
+
 def _residual(linear: Linear, editor: Editor) -> Linear | None:
     add = editor.sole_reader(linear.output, ("Add",))
     if not add or linear.residual is not None:
@@ -112,6 +123,14 @@ def _scale_behind_views(linear: Linear, editor: Editor) -> Linear | None:
     return None
 
 
-RULES: tuple[Rule, ...] = (_activation, _bias, _column_scale, _residual, _reshape_pair, _identity)
+RULES: tuple[Rule, ...] = (
+    _activation,
+    _biased_gelu,
+    _bias,
+    _column_scale,
+    _residual,
+    _reshape_pair,
+    _identity,
+)
 LAST_RULE: Rule = _scale_behind_views
 """It leaves the output where it was, so nothing can be absorbed after it."""

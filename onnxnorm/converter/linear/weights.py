@@ -39,7 +39,7 @@ class Weights:
             return None
         sizes = np.abs(factors[factors != 0])
         return (
-            replace(self, factors=factors) if ((1 / _FOLDABLE < sizes) & (sizes < _FOLDABLE)).all() else None
+            replace(self, factors=factors) if ((sizes > 1 / _FOLDABLE) & (sizes < _FOLDABLE)).all() else None
         )
 
     def matrix(self) -> np.ndarray:
@@ -55,11 +55,11 @@ class Weights:
         if min(self.shape) < _MIN_INT16_SIZE:
             return f"16 bits would not pay for weights of shape {list(self.shape)}"
         matrix = self.matrix()
-        largest = max(matrix.max(), -matrix.min())
-        if not np.isfinite(largest):
+        largest = np.maximum(matrix.max(axis=0), -matrix.min(axis=0))
+        if not np.isfinite(largest).all():
             return "its weights are not all finite"
-        if largest and not 1 / _MAGNITUDES <= largest <= _MAGNITUDES:
-            return f"its weights are of magnitude {largest:.0e}"
+        if (extreme := largest[(largest > _MAGNITUDES) | ((largest > 0) & (largest < 1 / _MAGNITUDES))]).size:
+            return f"it has weights of magnitude {extreme[0]:.0e}"
         blocks = (matrix[start : start + BLOCK] for start in range(0, len(matrix), BLOCK))
         if max(map(_imbalance, blocks)) > _MAX_IMBALANCE:
             return "its rows of weights, and so probably its features, differ too much in magnitude"

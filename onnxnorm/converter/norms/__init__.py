@@ -19,9 +19,17 @@ def find_norms(editor: Editor) -> Iterator[Finding]:
     yield from search.refusals()
 
 
+def _check_not_half_centred(norm: Norm, editor: Editor) -> None:
+    """Without the plugin, onnxruntime would take that Sub and our function body for one layer norm."""
+    difference = editor.producer(editor.unwidened(norm.x), ("Sub",))
+    if not norm.centred and difference and editor.producer(difference.inputs[1], ("ReduceMean",)):
+        raise Refused("the mean that it subtracts is not over the elements that its variance is over")
+
+
 def _grown(norm: Norm, editor: Editor) -> Finding:
     try:
         check_not_quantised(norm.x, norm.output, editor)
+        _check_not_half_centred(norm, editor)
     except Refused as reason:
         return Refusal(label(norm.anchor), norm.kind, str(reason))
     return norm if norm.epilogue else grow(norm, editor, RULES)

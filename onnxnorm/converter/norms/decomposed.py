@@ -25,20 +25,17 @@ class Search:
 
     def __init__(self, editor: Editor) -> None:
         self._editor = editor
-        self._tried: set[tuple[ir.Value, Any]] = set()
+        self._exhausted: set[tuple[ir.Value, Any]] = set()
         self._found: set[ir.Value] = set()
         self._doubts: dict[ir.Node, str] = {}
 
     def around(self, node: ir.Node) -> Iterator[Norm]:
         """The norms whose statistics `node` may be part of. The graph may change between any two."""
-        if op(node) not in REDUCTIONS:
-            return
-        graph = node.graph
-        for x in self._possible_inputs(node):
-            if (x, graph) not in self._tried:
-                self._tried.add((x, graph))
-                while norm := self._first_norm(x, graph):
-                    yield norm
+        while op(node) in REDUCTIONS and node.graph is not None:
+            norms = (self._first_norm(x, node.graph) for x in self._possible_inputs(node))
+            if (norm := next(filter(None, norms), None)) is None:
+                return
+            yield norm
 
     def refusals(self) -> Iterator[Refusal]:
         """For each root of a statistic that is still in the graph."""
@@ -59,6 +56,8 @@ class Search:
         return found
 
     def _first_norm(self, x: ir.Value, graph: Any) -> Norm | None:
+        if (x, graph) in self._exhausted:
+            return None
         try:
             check_input(x, self._editor)
         except Refused:
@@ -71,6 +70,7 @@ class Search:
                 self._found.add(value)
                 self._doubts.update(dict.fromkeys(expansion.roots, ""))
                 return norm
+        self._exhausted.add((x, graph))
         for root, radicand in expansion.roots.items():
             self._doubts.setdefault(root, _doubt(radicand, expansion))
         return None

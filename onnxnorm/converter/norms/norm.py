@@ -88,7 +88,7 @@ class Norm(Piece):
         for addend in addends:
             x = splice.standard("Add", x, addend)
 
-        vector_axis = self._vector_axis()
+        vector_axis = self._vector_axis(splice)
         operands = {name.title(): self._operand(splice, name, vector_axis) for name in self.operands}
         is_last = self.axes == {len(self.shape) - 1} and self.group == 1
         implied = is_last and vector_axis in self.axes
@@ -124,11 +124,14 @@ class Norm(Piece):
             if old is not None:
                 splice.stand_in(old, splice.cast(new, splice.facts[old].dtype))
 
-    def _vector_axis(self) -> int | None:
+    def _vector_axis(self, splice: Splice) -> int | None:
         """The one axis that scale and bias lie along, if they can be given as vectors."""
         operands = self.operands.values()
         axes = {axis for operand in operands for axis in operand.axes}
-        if len(axes) != 1 or not all(operand.axes or operand.is_constant for operand in operands):
+        run_time = [operand for operand in operands if not operand.is_constant]
+        if len(axes) != 1 or not all(
+            it.axes and len(splice.facts[it.data].shape or ()) == 1 for it in run_time
+        ):
             return None
         [axis] = axes
         stretchable = all(operand.axes for operand in operands) or isinstance(self.shape[axis], int)

@@ -1,0 +1,48 @@
+"""The cases that the onnx package generates for norms and products, expanded forms included."""
+
+import importlib
+import warnings
+
+import onnx
+import pytest
+from converting import assert_computes, convert
+from onnx.backend.test.case import node
+
+NORMS = ("layernormalization", "rmsnormalization", "groupnormalization", "instancenorm")
+
+
+def generated(*modules):
+    """Importing a module generates its cases. `collect_testcases` would import all, which takes long."""
+    known = len(node._NodeTestCases)
+    with warnings.catch_warnings(action="ignore"):
+        for module in modules:
+            importlib.import_module(f"{node.__name__}.{module}")
+    return node._NodeTestCases[known:]
+
+
+def with_constant_weights(case):
+    """The cases feed every operand, and only constant weights make a linear layer."""
+    proto = onnx.ModelProto.FromString(case.model.SerializeToString())
+    for value, array in list(zip(proto.graph.input, case.data_sets[0][0], strict=True))[1:]:
+        proto.graph.initializer.append(onnx.numpy_helper.from_array(array, value.name))
+    del proto.graph.input[1:]
+    return proto
+
+
+def assert_passes(proto, case):
+    [(inputs, outputs)] = case.data_sets
+    feed = {value.name: array for value, array in zip(proto.graph.input, inputs, strict=False)}
+    assert_computes(proto, [feed], [outputs])
+
+
+@pytest.mark.parametrize("case", generated(*NORMS), ids=lambda case: case.name)
+def test_norms(case):
+    converted = convert(case.model)
+    assert converted.counts["LayerNorm"] == 1
+    assert_passes(converted.proto, case)
+
+
+@pytest.mark.parametrize("case", generated("gemm", "matmul"), ids=lambda case: case.name)
+def test_products(case):
+    for proto in (case.model, with_constant_weights(case)):
+        assert_passes(convert(proto).proto, case)
