@@ -1,4 +1,4 @@
-"""Graph in, graph out: finds norms and linear layers by their algebra and puts our operators in their place."""
+"""Graph in, graph out: finds norms and linear layers by their algebra and replaces them."""
 
 from .pipeline import rewrite
 from .report import KINDS, Refusal, Replacement, Report

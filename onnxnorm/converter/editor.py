@@ -75,7 +75,7 @@ class Editor:
         if key not in self._constants:
             tensor = make()
             value = ir.Value(name=self.value_name(name), const_value=tensor)
-            value.dtype, value.shape = tensor.dtype, ir.Shape(tensor.shape.dims)
+            value.dtype, value.shape = tensor.dtype, ir.Shape(tensor.shape.numpy())
             self.model.graph.register_initializer(value)
             self.facts[value], self._constants[key] = Fact.of(tensor), value
         return self._constants[key]
@@ -175,7 +175,7 @@ class Splice:
                 value.name = ""
         return dict(zip(ports, node.outputs, strict=True))
 
-    def constant(self, role: str, array: Any, dtype: ir.DataType = ir.DataType.INT64) -> ir.Value:
+    def constant(self, role: str, array: Any, dtype: Any = ir.DataType.INT64) -> ir.Value:
         array = np.asarray(array).astype(dtype.numpy(), order="C")
         key = (dtype, array.shape, array.tobytes())
         return self.editor.constant(key, f"{self._name}.{role}", lambda: ir.Tensor(array, dtype))

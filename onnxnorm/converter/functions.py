@@ -53,6 +53,10 @@ def inline_where_useful(model: ir.Model, convert: Callable[[ir.Model], Iterable[
         InlinePass(lambda function: function.identifier() in useful)(model)
 
 
+def all_nodes(model: ir.Model) -> Iterable[ir.Node]:
+    return (node for owner in (model.graph, *model.functions.values()) for node, _ in _nodes(owner))
+
+
 def _can_inline(identifier: ir.OperatorIdentifier, model: ir.Model) -> bool:
     function = model.functions[identifier]
     same_opsets = all(model.opset_imports.get(d, v) == v for d, v in function.opset_imports.items())

@@ -1,4 +1,4 @@
-"""A piece is a plan for one of our nodes. It grows by rules without touching the graph, and is then spliced in."""
+"""A piece is a plan for one of our nodes. It grows by rules, and only then is the graph changed."""
 
 from __future__ import annotations
 

@@ -10,7 +10,7 @@ from ..errors import OnnxNormError
 from ..ops.bodies import define
 from .analysis.fact import opset_of, subgraphs
 from .editor import Editor, Splice, label
-from .functions import check_nesting, inline_where_useful
+from .functions import all_nodes, check_nesting, inline_where_useful
 from .linear import find_linears
 from .norms import find_norms
 from .piece import Finding
@@ -31,19 +31,17 @@ def rewrite(
 ) -> Report:
     """Converts `model` in place. One with nothing to replace stays as it is.
 
-    `only` and `skip` take kinds and node names. `progress` is told each stage as it begins. Packed weights are
-    computed when they are read, so the model's external data must stay in place until it has been saved.
+    `only` and `skip` take kinds and node names. `progress` is told each stage as it begins. Weights are
+    packed when they are read, so the model's external data must stay in place until it has been saved.
     """
     if precision not in PRECISIONS:
         raise OnnxNormError(f"precision is {precision!r}, expected one of {', '.join(PRECISIONS)}")
     check_nesting(model)
     _check_opset(model)
     options = _Options(precision, _names(only), _names(skip))
-    known = {*KINDS, *map(label, model.graph.all_nodes())}
+    known = {*KINDS, *map(label, all_nodes(model))}
     inline_where_useful(model, lambda trial: _replace(trial, options, lambda stage: None)[1])
-    known.update(
-        label(node) for owner in (model.graph, *model.functions.values()) for node in owner.all_nodes()
-    )
+    known.update(map(label, all_nodes(model)))
     if unknown := sorted((options.only | options.skip) - known):
         raise OnnxNormError(f"{unknown[0]!r} is neither a node of the model nor one of {', '.join(KINDS)}")
 

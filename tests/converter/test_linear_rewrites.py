@@ -116,7 +116,8 @@ def test_reshapes_that_do_not_restore_the_rows_stay():
     ],
 )
 def test_attentions_query_scaling(changes, ops):
-    body = "p = MatMul(x, w)  q = Add(p, b)  r = Reshape(q, heads)  t = Transpose<perm=[0,2,1,3]>(r)  y = Mul(t, k)"
+    body = """p = MatMul(x, w)  q = Add(p, b)
+        r = Reshape(q, heads)  t = Transpose<perm=[0,2,1,3]>(r)  y = Mul(t, k)"""
     converted = checked(layer(body, y="B,2,6,3", heads=[0, 0, 2, 3], **changes))
     assert converted.ops == ops
     # A value that holds other numbers now must not keep its name.

@@ -171,7 +171,8 @@ def test_scale_and_bias_at_run_time(batch, ops):
 @pytest.mark.parametrize("inputs", ["", ", float[4] gamma"])
 def test_only_transposes_that_undo_each_other_are_absorbed(forth, back, ops, inputs):
     text = f"""(float[4,4,4,4] x{inputs}) => (float[4,4,4,4] y) {{
-        t = Transpose<perm=[{forth}]>(x)  n = LayerNormalization(t, gamma, beta)  y = Transpose<perm=[{back}]>(n)
+        t = Transpose<perm=[{forth}]>(x)  n = LayerNormalization(t, gamma, beta)
+        y = Transpose<perm=[{back}]>(n)
     }}"""
     assert checked(model(text, beta=(4,), **({} if inputs else {"gamma": (4,)}))).ops == ops
 

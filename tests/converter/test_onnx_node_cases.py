@@ -8,7 +8,7 @@ import pytest
 from converting import assert_computes, convert
 from onnx.backend.test.case import node
 
-NORMS = ("layernormalization", "rmsnormalization", "groupnormalization", "instancenorm")
+NORMS = ("layernormalization", "rmsnormalization", "groupnormalization", "instance_normalization")
 
 
 def generated(*modules):
@@ -42,7 +42,15 @@ def test_norms(case):
     assert_passes(converted.proto, case)
 
 
-@pytest.mark.parametrize("case", generated("gemm", "matmul"), ids=lambda case: case.name)
+def products():
+    """In an opset that onnxruntime loads. There Gemm takes only matrices: of the rest, expansions remain."""
+    for case in generated("gemm", "matmul"):
+        case.model.opset_import[0].version = min(case.model.opset_import[0].version, 21)
+        if case.model.graph.node[0].op_type != "Gemm" or case.data_sets[0][0][0].ndim == 2:
+            yield case
+
+
+@pytest.mark.parametrize("case", list(products()), ids=lambda case: case.name)
 def test_products(case):
     for proto in (case.model, with_constant_weights(case)):
         assert_passes(convert(proto).proto, case)

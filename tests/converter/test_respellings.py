@@ -1,4 +1,4 @@
-"""Norms and linear layers, respelled and perturbed at random: results never change, and true ones are fused."""
+"""Norms and layers, respelled and perturbed at random: results never change, and true ones are fused."""
 
 import random
 

@@ -1,4 +1,4 @@
-"""What holds for a model as a whole: its interface, its subgraphs and functions, the options and the report."""
+"""What holds for a model as a whole: its interface, subgraphs and functions, the options and the report."""
 
 import json
 
@@ -13,7 +13,8 @@ from onnxnorm import OnnxNormError
 
 def block(**options):
     text = """(float[B,6] x) => (float[B,6] y) {
-        [norm] n = LayerNormalization(x, g)  [dense] p = MatMul(n, w)  a = Add(p, b)  r = Relu(a)  y = Add(r, x)
+        [norm] n = LayerNormalization(x, g)
+        [dense] p = MatMul(n, w)  a = Add(p, b)  r = Relu(a)  y = Add(r, x)
     }"""
     return model(text, g=(6,), w=(6, 6), b=(6,), **options)
 
@@ -117,7 +118,8 @@ def test_a_convolution_gives_back_a_rank_that_was_lost():
 )
 def test_a_loop_may_change_the_shape_of_what_it_carries(carry, ops):
     text = f"""(float[1,6] x) => (float[?,6] y) {{
-        [loop] y = Loop(trips, "", x) <body = body (int64 i, bool c, float[?,6] h) => (bool k, float[?,6] o) {{
+        [loop] y = Loop(trips, "", x)
+        <body = body (int64 i, bool c, float[?,6] h) => (bool k, float[?,6] o) {{
             k = Identity(c)  p = MatMul(h, w)  a = Add(p, x)  o = {carry}
         }}>
     }}"""
@@ -128,7 +130,8 @@ def test_a_loop_may_change_the_shape_of_what_it_carries(carry, ops):
 
 def test_inside_a_scan():
     text = """(float[B,6] h, float[T,B,6] x) => (float[B,6] y, float[T,B,6] z) {
-        y, z = Scan(h, x) <num_scan_inputs=1, body = body (float[?,6] s, float[?,6] t) => (float[?,6] a, float[?,6] n) {
+        y, z = Scan(h, x) <num_scan_inputs=1,
+        body = body (float[?,6] s, float[?,6] t) => (float[?,6] a, float[?,6] n) {
             p = MatMul(s, w)  a = Add(p, t)  n = LayerNormalization(a, g)
         }>
     }"""
@@ -162,7 +165,8 @@ def test_only_functions_that_hold_a_piece_are_inlined():
 )
 def test_recursion_and_absurd_nesting_are_refused(levels, body, last, message):
     functions = [function(f"F{level}", body.format(level + 1)) for level in range(levels)]
-    text = f"(float[2] x) => (float[2] y) {{ y = local.F0(x) }} {' '.join(functions)} {function(f'F{levels}', last)}"
+    functions.append(function(f"F{levels}", last))
+    text = "(float[2] x) => (float[2] y) { y = local.F0(x) }" + " ".join(functions)
     with pytest.raises(OnnxNormError, match=message):
         convert(model(text))
 
@@ -175,7 +179,8 @@ def test_a_chain_far_longer_than_the_recursion_limit():
 
 def test_foreign_and_faulty_nodes_are_left_alone():
     text = """(float[B,6] x) => (float[B,6] y, float[B,6] z, float[B,6] v) <float[B,6] c> {
-        c = local.Custom(x)  y = LayerNormalization(c, g)  z = MatMul(x, w)  v = LayerNormalization<axis=5>(x, g)
+        c = local.Custom(x)  y = LayerNormalization(c, g)
+        z = MatMul(x, w)  v = LayerNormalization<axis=5>(x, g)
     }"""
     converted = convert(model(text, g=(6,), w=(5, 6)))
     assert converted.ops == "Custom LayerNorm MatMul LayerNormalization"

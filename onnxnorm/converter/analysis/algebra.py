@@ -9,8 +9,10 @@ from __future__ import annotations
 
 import heapq
 import math
+import operator
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import reduce
 from itertools import zip_longest
 from typing import Any, NamedTuple, TypeAlias
 
@@ -167,7 +169,7 @@ class Expansion:
         self, node: ir.Node, rule: Callable[..., Any], operands: list[Term], rank: int
     ) -> Term | None:
         columns = zip_longest([None] * rank, *(operand.layout[::-1] for operand in operands))
-        runs = [set(column) - {None} for column in columns][::-1]
+        runs: list[Any] = [set(column) - {None} for column in columns][::-1]
         layout = tuple(min(run, default=None) for run in runs)
         # Broadcasting must pair each axis of x with itself, which `keepdims=0` on a square tensor does not.
         if sum(map(len, runs)) != len(set(layout) - {None}):
@@ -208,8 +210,8 @@ class Expansion:
         return None if result is None else Term(result, tuple(layout))
 
     def _power(self, node: ir.Node, base: Expression, exponent: Expression) -> Expression | None:
-        if exponent in (1, 2, 3, 4):
-            return math.prod([base] * int(exponent))  # type: ignore[arg-type]
+        if not isinstance(exponent, Polynomial) and exponent in (1, 2, 3, 4):
+            return reduce(operator.mul, [base] * int(exponent))
         if exponent not in (0.5, -0.5, -1):
             return None
         if exponent != -1 and any(isinstance(key, Moment) for key in atoms(base)):
@@ -276,7 +278,7 @@ def _mean(expression: Expression, axes: frozenset[int]) -> Expression | None:
                 factor: Expression = 1
             case [("x", power)]:
                 factor = atom(Moment(power, axes))
-            case [(Moment(power, inner), 1)] if all(isinstance(key, Symbol) for key, _ in steady):
+            case [(Moment(power, inner), 1)]:
                 factor = atom(Moment(power, inner | axes))
             case _:
                 return None

@@ -1,4 +1,4 @@
-"""The contents of a node's output: small constants, arithmetic on sizes, and tensors filled with one number."""
+"""The contents of an output: small constants, arithmetic on sizes, and tensors filled with one number."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -16,7 +16,7 @@ from .sizes import Dim, count, derived, expanded, is_size, is_static, quotient, 
 _MAX_SYMBOLIC = 64
 _MAX_TERMS = 8
 _INDEX_TYPES = (ir.DataType.INT32, ir.DataType.INT64)
-_RING = {"Add": operator.add, "Sub": operator.sub, "Mul": operator.mul, "Neg": operator.neg}
+_RING: dict[str, Any] = {"Add": operator.add, "Sub": operator.sub, "Mul": operator.mul, "Neg": operator.neg}
 
 
 def with_contents(node: ir.Node, inputs: Sequence[Fact | None], result: Fact) -> Fact:
@@ -133,6 +133,7 @@ _OPERATIONS = {
     "Less": _plain(np.less),
     "Not": _plain(np.logical_not),
     "Pow": _plain(np.power),
+    "Range": _plain(np.arange),
     "Reciprocal": _plain(np.reciprocal),
     "Sqrt": _plain(np.sqrt),
 }

@@ -34,7 +34,7 @@ class Fact:
 
     @classmethod
     def of(cls, tensor: ir.TensorProtocol) -> Fact:
-        return cls(tensor.dtype, tensor.shape.numpy(), tensor)
+        return cls(tensor.dtype, tuple(tensor.shape.numpy()), tensor)
 
     @cached_property
     def constant(self) -> np.ndarray | None:

@@ -21,7 +21,7 @@ def with_implied_rank(node: ir.Node, inputs: list[Any]) -> list[Any]:
     x, *others = inputs
     if x.shape is not None:
         return inputs
-    if op(node) in ("Conv", "ConvTranspose", "Gemm", "Concat") and others[0].shape is not None:
+    if op(node) in ("Conv", "ConvTranspose", "Concat") and others[0].shape is not None:
         dtype, rank = others[0].dtype, len(others[0].shape)
     elif op(node) == "Transpose" and "perm" in node.attributes:
         dtype, rank = x.dtype, len(attribute(node, "perm"))

@@ -51,15 +51,7 @@ def _weights(w: ir.Value, editor: Editor, *, transposed: bool) -> Weights | None
         w = source
     tensor: Any = editor.facts[w].tensor
     if tensor is None:
-        source = w.producer()
-        if w.is_initializer():
-            raise Refused("its weights are an input that callers may override")
-        if source is not None and source.inputs and editor.facts[source.inputs[0]].tensor is not None:
-            quantised = source.op_type == "DequantizeLinear"
-            if quantised or source.op_type == "Cast":
-                raise Refused(
-                    "its weights are quantised" if quantised else "its weights are stored in another type"
-                )
+        _explain_if_stored(w, editor)
         return None
     if len(tensor.shape) != 2:
         raise Refused(f"its weights have rank {len(tensor.shape)}")
@@ -67,6 +59,15 @@ def _weights(w: ir.Value, editor: Editor, *, transposed: bool) -> Weights | None
     if depth == 0 or columns <= 1:
         raise Refused(f"its weights have the shape {[depth, columns]}, which packing would only pad")
     return Weights(w.name or "", tensor, WeightsFormat(transposed), (depth, columns))
+
+
+def _explain_if_stored(w: ir.Value, editor: Editor) -> None:
+    """Refuses, with the reason, weights that the model stores but that are no plain constant."""
+    if w.is_initializer():
+        raise Refused("its weights are an input that callers may override")
+    for op_type, how in (("DequantizeLinear", "quantised"), ("Cast", "stored in another type")):
+        if (node := editor.producer(w, (op_type,))) and editor.facts[node.inputs[0]].tensor is not None:
+            raise Refused(f"its weights are {how}")
 
 
 def _gemm(node: ir.Node, editor: Editor) -> Linear | None:

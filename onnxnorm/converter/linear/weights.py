@@ -1,4 +1,4 @@
-"""A constant weight matrix. It is read and packed only when the model is saved, so one is in memory at a time."""
+"""A constant weight matrix. It is packed only when the model is saved, so one is in memory at a time."""
 
 from __future__ import annotations
 

@@ -169,9 +169,8 @@ def _residual(norm: Norm, editor: Editor) -> Norm | None:
     add = editor.producer(norm.x, ("Add",))
     if not add or add.graph is not norm.output.graph or norm.addends or norm.side_outputs:
         return None
-    if any(
-        (fact.dtype, fact.shape) != (norm.dtype, norm.shape) for fact in map(editor.facts.get, add.inputs)
-    ):  # type: ignore[union-attr]
+    summands = (editor.facts[value] for value in add.inputs)
+    if any((fact.dtype, fact.shape) != (norm.dtype, norm.shape) for fact in summands):
         return None
     # onnxruntime folds that Add into the convolution, for nothing.
     if any(editor.producer(value, ("Conv",)) for value in add.inputs):
