@@ -1,8 +1,12 @@
+import os
+
 import pytest
 
 import onnxnorm
 from onnxnorm.jit.targets import host_targets
 from onnxnorm.runtime.compiled import use_target
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read as onnxruntime starts, which is later
 
 
 def pytest_addoption(parser):
