@@ -59,11 +59,13 @@ class Program:
         self.module.triple, self.module.data_layout = machine.triple, str(machine.target_data)
         module = llvm.parse_assembly(str(self.module), llvm.create_context())
         module.verify()
-        # The kernels are vectorised and unrolled as written; LLVM only has to tidy up.
-        options = llvm.create_pipeline_tuning_options(speed_level=1)
-        options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
-        passes = llvm.create_pass_builder(machine, options)
-        passes.getModulePassManager().run(module, passes)
+        # Kernels are vectorised and unrolled as written. LLVM's full pipeline would only double the wait.
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_loop_rotate_pass()
+        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
         return module, machine
 
 
