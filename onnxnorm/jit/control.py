@@ -9,14 +9,17 @@ from .values import Number, Value, lift
 
 
 @contextmanager
-def when(condition: Value, likely: bool | None = None) -> Iterator[None]:
-    with builder().if_then(condition.node, likely):
+def when(condition: Value, rarely: bool = False) -> Iterator[None]:
+    before = builder().block
+    with builder().if_then(condition.node):
+        if rarely:
+            before.terminator.set_weights([1, 10_000])
         yield
 
 
-def branch(condition: Value, likely: bool | None = None) -> Iterator[bool]:
+def branch(condition: Value) -> Iterator[bool]:
     """Yields True to write the code for when `condition` holds, then False for when it does not."""
-    with builder().if_else(condition.node, likely) as arms:
+    with builder().if_else(condition.node) as arms:
         for holds, arm in zip((True, False), arms, strict=True):
             with arm:
                 yield holds

@@ -76,14 +76,31 @@ class Pointer:
         return widen(value, self.dtype) if self.dtype in HALVES else value
 
     def store(self, value: Number, lanes: int = 0, mask: Value | None = None) -> None:
-        value = lift(value, self.arithmetic, lanes)
-        if self.dtype in HALVES:
-            value = narrow(value, self.dtype)
+        value = self._as_stored(value, lanes)
         if mask is None:
             builder().store(value.node, self.address.node, align=1)
         else:
             arguments = [value.node, self.address.node, TYPES["int32"](1), mask.node]
             call_named(f"llvm.masked.store.{value.suffix}.p0", ir.VoidType(), arguments)
+
+    def stream(self, vector: Value, wanted: Value) -> None:
+        """Stores past the caches if that is `wanted` and the vector covers whole lines; else as usual.
+
+        Other threads see the result after the next atomic operation, such as ends any parallel loop.
+        """
+        vector, address = self._as_stored(vector), self.address.node
+        alignment = min(CACHE_LINE, vector.lanes * size_of(self.dtype))
+        aligned = Value(builder().ptrtoint(address, TYPES["int64"])) & select(wanted, alignment - 1, -1) == 0
+        with builder().if_else(aligned.node) as (streaming, cached):
+            with streaming:
+                hint = current_program().module.add_metadata([TYPES["int32"](1)])
+                builder().store(vector.node, address, align=alignment).set_metadata("nontemporal", hint)
+            with cached:
+                builder().store(vector.node, address, align=1)
+
+    def _as_stored(self, value: Number, lanes: int = 0) -> Value:
+        value = lift(value, self.arithmetic, lanes)
+        return narrow(value, self.dtype) if self.dtype in HALVES else value
 
     def prefetch(self, elements: int = 1, level: int = 2) -> None:
         """Asks for `elements` to be brought into the cache of that level. Any address is harmless."""

@@ -43,17 +43,14 @@ def lanes_of(dtype: str) -> int:
 def vectors(count: Number, dtype: str, unroll: int = 1) -> Iterator[Lanes]:
     """Covers `count` elements, `unroll` registers at a time, then singly, the last one masked."""
     width = lanes_of(dtype)
+    tail = Lanes.below(count, lift(count) & -width, width)
     done: Number = 0
-    for step in dict.fromkeys([width * unroll] if current_target().masks_lanes else [width * unroll, width]):
+    for step in dict.fromkeys([width * unroll, width]):
         begin, done = done, lift(count) & -step
         for start in loop(begin, done, step):
             yield Lanes(start, step)
-    if current_target().masks_lanes and unroll > 1:
-        for start in loop(done, count, width):
-            yield Lanes.below(count, start, width)
-    else:
-        with when(lift(done) < count):
-            yield Lanes.below(count, done, width)
+    with when(lift(done) < count):
+        yield tail
 
 
 def whole_vectors(count: Number, dtype: str) -> Iterator[Lanes]:

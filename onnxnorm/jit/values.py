@@ -144,7 +144,15 @@ class Value:
         half = self.lanes // 2
         return combine(self.shuffle(range(half)), self.shuffle(range(half, 2 * half))).fold(combine, lanes)
 
+    def opaque(self) -> Value:
+        """The same value, about which the optimiser knows nothing."""
+        frozen = ir.Instruction(builder().block, self.node.type, "freeze", [self.node])
+        builder()._insert(frozen)
+        return Value(frozen)
+
     def any(self) -> Value:
+        if not self.lanes:
+            return self
         return Value(call_named(f"llvm.vector.reduce.or.v{self.lanes}i1", TYPES["bool"], [self.node]))
 
     def _intrinsic(self, name: str) -> Value:

@@ -40,6 +40,7 @@ ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
     "gelu_tanh": gelu_tanh,
     "silu": silu,
 }
+COSTLY = ACTIVATIONS.keys() - {"none", "relu"}
 
 
 def _tail_over_density(u: float) -> float:

@@ -23,6 +23,10 @@ class Strides(NamedTuple):
     def after(self, steps: Number, strides: Strides) -> Strides:
         return Strides(*(offset + steps * stride for offset, stride in zip(self, strides, strict=True)))
 
+    def opaque(self) -> Strides:
+        """Keeps LLVM from counting every tensor's address through all enclosing loops, which spills them."""
+        return Strides(*(lift(offset).opaque() for offset in self))
+
     def equals(self, other: Strides) -> Value:
         return reduce(and_, (lift(mine) == theirs for mine, theirs in zip(self, other, strict=True)))
 

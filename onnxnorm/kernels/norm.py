@@ -4,11 +4,14 @@ from collections.abc import Callable
 from math import inf
 from typing import NamedTuple
 
-from ..jit import Place, Pointer, Value, Variable, choose, loop, loop_while, maximum, select, stack, when
+from ..jit import Place, Pointer, Value, Variable, choose, loop, loop_while, maximum, select, size_of, stack, when
+from .activations import ACTIVATIONS, COSTLY
 from .axes import Axes, Axis, Strides
+from .blocks import Block, Site, blocks
+from .plan import PIECE, Plan
 from .resources import Resources
-from .traversal import ACROSS_BYTES, PIECE, Block, Site, Traversal
 
+CACHE_BYTES = 16 << 20  # an output this large would only push its input out of the last cache
 MAX_ATTEMPTS = 4  # a constant set needs three to land on its value exactly
 
 
@@ -33,7 +36,7 @@ class Moments(NamedTuple):
 
     @staticmethod
     def of(block: Block) -> "Moments":
-        return Moments(block.per_set(), block.per_set("float64"), block.per_set("float64"))
+        return Moments(block.per_set(), block.per_set(block.wide), block.per_set(block.wide))
 
 
 class Standardiser(NamedTuple):
@@ -43,7 +46,7 @@ class Standardiser(NamedTuple):
     inv_std: Pointer
     remainder: Pointer
 
-    def __call__(self, x: Value, at: Value | Place) -> Value:
+    def __call__(self, x: Value, at: int | Place) -> Value:
         return (x - self.shift[at]) * self.inv_std[at] - self.remainder[at]
 
 
@@ -54,28 +57,27 @@ def layer_norm(
     residual: Pointer,
     y: Pointer,
     total: Pointer,
-    activation: Callable[[Value], Value],
+    activation: str,
 ) -> None:
     x, scale, bias = norm.x, _or_constant(norm.scale, 1.0), _or_constant(bias, -0.0)
+    past_cache = norm.axes.size() * size_of(y.dtype) >= CACHE_BYTES
 
     def source(at: Site) -> Value:
         return choose(residual.present, lambda: x[at] + residual[at], lambda: x[at])
 
-    plan = Traversal(resources, norm.axes, x.arithmetic)
-    for block in plan.blocks():
+    for block in blocks(Plan(resources, norm.axes, x.arithmetic)):
         moments = Moments.of(block)
         _measure(block, source, norm.center, moments)
         standardise = _standardiser(block, moments, norm.epsilon)
-        ahead = select(plan.block_size <= ACROSS_BYTES // 4, block.count * plan.sets.strides.dense, 0)
         for at in block.elements():
-            value = source(at)
-            at.prefetch(x + ahead)
-            y[at] = activation(standardise(value, at.set) * scale[at.first] + bias[at.second])
+            value, gain, offset = source(at), scale[at.first], bias[at.second]
+            block.anticipate(at, x, busy=activation in COSTLY)
+            at.write(y, ACTIVATIONS[activation](standardise(value, at.set) * gain + offset), past_cache)
             with when(total.present):
                 total[at] = value
         with when(norm.mean.present | norm.variance.present):
             for i in block.slots():
-                moments.offset[i] += moments.shift[i].to("float64")
+                moments.offset[i] += moments.shift[i].to(block.wide)
             block.save(norm.mean, moments.offset)
             block.save(norm.variance, moments.variance)
 
@@ -85,17 +87,16 @@ def layer_norm_grad(
 ) -> None:
     """`dscale` and `dbias` follow the axes' first and second strides, even where there is no Scale."""
     dtype = norm.x.arithmetic
-    plan = Traversal(resources, norm.axes, dtype)
-    slots = plan.kept.size()
-    saved = Standardiser(*(resources.allocate(dtype, slots) for _ in Standardiser._fields))
+    plan = Plan(resources, norm.axes, dtype)
+    saved = Standardiser(*(resources.allocate(dtype, plan.slots) for _ in Standardiser._fields))
 
     def scaled(at: Site) -> Value:
         return choose(norm.scale.present, lambda: dy[at] * norm.scale[at.first], lambda: dy[at])
 
-    for block in plan.blocks():
+    for block in blocks(plan):
         standardise = _standardiser(block, _given_or_measured(block, norm), norm.epsilon)
         for everywhere, here in zip(saved, standardise, strict=True):
-            block.save_slots(everywhere, here)
+            block.save(everywhere, here, every_slot=True)
         with when(dx.present):
             _input_grad(block, norm, standardise, scaled, dx)
     _parameter_grads(resources, norm, plan.span, saved, dy, dscale, dbias)
@@ -109,7 +110,7 @@ def _input_grad(
         return g, g * standardise(norm.x[at], at.set)
 
     sum_g, sum_gn = block.sums(2, terms)
-    mean_g, mean_gn, size = block.per_set(), block.per_set(), block.plan.set_size.to("float64")
+    mean_g, mean_gn, size = block.per_set(), block.per_set(), block.plan.set_size.to(block.wide)
     for i in block.slots():
         mean_g[i] = select(norm.center, sum_g[i] / size, 0)
         mean_gn[i] = sum_gn[i] / size
@@ -136,7 +137,7 @@ def _parameter_grads(
         for size, (dense, per_set, of_scale, of_bias) in norm.axes.each():
             per_slot = select(dense < span, dense, per_set * span)
             axes.append(Axis(size, Strides(dense, select(turn == 0, of_scale, of_bias), per_slot)))
-        for block in Traversal(resources, axes, norm.x.arithmetic).blocks():
+        for block in blocks(Plan(resources, axes, norm.x.arithmetic)):
             sum_dyn, sum_dy = block.sums(2, lambda at: (dy[at] * saved(norm.x[at], at.first), dy[at]))
             block.save(dscale.where(turn == 0, Pointer(None)), sum_dyn)
             block.save(dbias.where(alike.value | (turn == 1), Pointer(None)), sum_dy)
@@ -148,8 +149,8 @@ def _measure(block: Block, source: Callable[[Site], Value], center: Value, momen
     For a set where it is not, the pass says so itself, and is repeated from the mean that it found.
     """
     shift, offset, variance = moments
-    per_element = 1 / block.plan.set_size.to("float64")
-    slack = select(block.plan.set_size > PIECE, 8.0, 1.0)  # many pieces average their rounding away
+    per_element = 1 / block.plan.set_size.to(block.wide)
+    slack = select(block.plan.set_size > PIECE, 8.0, 1.0).to(block.wide)  # many pieces average their rounding away
     for i in block.slots():
         shift[i] = 0
 
@@ -166,9 +167,9 @@ def _measure(block: Block, source: Callable[[Site], Value], center: Value, momen
             mean = select(center, sums[i] * per_element, 0)
             spread = squares[i] * per_element - mean * mean
             offset[i], variance[i] = mean, maximum(spread, 0)
-            cancelled = ~((mean * mean <= spread * slack) & (spread < inf)) & (abs(mean) < inf) & (mean != 0)
-            with when(cancelled.any() & (attempts.value < MAX_ATTEMPTS)):
-                shift[i] = shift[i].to("float64") + select(cancelled, mean, 0)
+            cancelled = ~((mean * mean < spread * slack) & (spread < inf)) & (abs(mean) < inf) & (mean != 0)
+            with when(cancelled.any() & (attempts.value < MAX_ATTEMPTS), rarely=True):
+                shift[i] = shift[i].to(block.wide) + select(cancelled, mean, 0)
                 again.value = True
 
 
@@ -190,7 +191,7 @@ def _given_or_measured(block: Block, norm: Norm) -> Moments:
 def _standardiser(block: Block, moments: Moments, epsilon: Value) -> Standardiser:
     standardiser = Standardiser(moments.shift, block.per_set(), block.per_set())
     for i in block.slots():
-        deviation = (moments.variance[i] + epsilon).sqrt()
+        deviation = (moments.variance[i] + epsilon.to(block.wide)).sqrt()
         inv_std = select(deviation == 0, 0, 1 / deviation)
         standardiser.inv_std[i], standardiser.remainder[i] = inv_std, moments.offset[i] * inv_std
     return standardiser

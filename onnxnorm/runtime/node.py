@@ -92,7 +92,7 @@ class Node:
         return Pointer(data[0], self.signature.output_dtypes[index])
 
     def require(self, condition: Value, complaint: str, *values: Value | Pointer | Dims) -> None:
-        with when(~condition, likely=False):
+        with when(~condition, rarely=True):
             format_into(self._call.message, f"{self.operator.name}: {complaint}", *values)
             leave(1)
 

@@ -47,7 +47,7 @@ class Api:
     def check(self, slot: Slot, *arguments: Argument) -> None:
         """Returns the status from the function being written, if the call fails."""
         status = self(slot, *arguments)
-        with when(status.present, likely=False):
+        with when(status.present, rarely=True):
             leave(status)
 
     def error(self, message: Pointer) -> Pointer:

@@ -2,7 +2,6 @@
 
 from ...jit import when
 from ...kernels import norm
-from ...kernels.activations import ACTIVATIONS
 from ...ops import schema
 from ..node import Node
 from ..shapes import Dims
@@ -23,7 +22,7 @@ def layer_norm(node: Node) -> None:
     node.done_if(~y.present)
     plan = norm.Norm(axes, x.data, scale.data, mean, variance, sets.epsilon, sets.center)
     norm.layer_norm(
-        node, plan, bias.data, residual.data, y, total, ACTIVATIONS[schema.ACTIVATIONS[node.variant.form]]
+        node, plan, bias.data, residual.data, y, total, schema.ACTIVATIONS[node.variant.form]
     )
 
 

@@ -1,0 +1,273 @@
+"""The sets that a thread takes through all their passes together, and the two ways to lay vectors on them.
+
+Every norm and reduction is two operations on such a block: the `sums` of some terms over each set, and a
+visit to all `elements`. What is known of each set lives in `per_set` arrays, which `slots` runs over.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ..jit import (
+    Lanes,
+    Number,
+    Pointer,
+    Value,
+    Variable,
+    branch,
+    ceil_div,
+    choose,
+    lanes_of,
+    lift,
+    loop,
+    minimum,
+    parallel,
+    round_up,
+    stack,
+    vectors,
+    when,
+    whole_vectors,
+)
+from .axes import Strides
+from .plan import MAX_SLOTS, UNROLL, Piece, Plan
+
+
+class Broadcast(NamedTuple):
+    """An index into a tensor whose stride along the vector is 1 or 0."""
+
+    lanes: Lanes
+    offset: Number
+    stride: Number
+
+    def load(self, pointer: Pointer) -> Value:
+        start = pointer + self.offset
+        repeats = lift(self.stride) == 0
+        return choose(repeats, lambda: lift(start[0], lanes=self.lanes.width), lambda: start[self.lanes])
+
+
+@dataclass
+class Site:
+    """One vector of a block. It indexes the dense tensors; its fields index the others."""
+
+    lanes: Lanes
+    offsets: Strides
+    strides: Strides
+    set: int | Lanes  # into the block's per-set arrays
+
+    @property
+    def first(self) -> Broadcast:
+        return Broadcast(self.lanes, self.offsets.first, self.strides.first)
+
+    @property
+    def second(self) -> Broadcast:
+        return Broadcast(self.lanes, self.offsets.second, self.strides.second)
+
+    def load(self, pointer: Pointer) -> Value:
+        return (pointer + self.offsets.dense)[self.lanes]
+
+    def store(self, pointer: Pointer, value: Value) -> None:
+        (pointer + self.offsets.dense)[self.lanes] = value
+
+    def prefetch(self, pointer: Pointer, level: int) -> None:
+        (pointer + self.offsets.dense + self.lanes.start).prefetch(self.lanes.width, level)
+
+    def write(self, pointer: Pointer, value: Value, past_cache: Value) -> None:
+        if self.lanes.width > lanes_of(value.dtype):
+            (pointer + self.offsets.dense + self.lanes.start).stream(value, past_cache)
+        else:
+            pointer[self] = value
+
+
+Terms = Callable[[Site], Sequence[Value]]
+
+
+@dataclass
+class Block(ABC):
+    plan: Plan
+    origin: Strides
+    count: Number = 1  # of slots
+    capacity = 1
+
+    @property
+    def wide(self) -> str:
+        """The dtype of the sums."""
+        return "float64"
+
+    def per_set(self, dtype: str | None = None) -> Pointer:
+        """A new array with a value for each slot."""
+        return stack(dtype or self.plan.dtype, self.capacity)
+
+    def elements(self) -> Iterator[Site]:
+        for _, pieces in self._slices():
+            for piece in pieces:
+                yield from self._sites(piece)
+
+    def sums(self, count: int, terms: Terms) -> list[Pointer]:
+        """Per-set sums of each of the terms, which are one or two."""
+        plan, padded = self.plan, round_up(self.count, lanes_of(self.plan.dtype))
+        first = plan.partials.where(plan.slices > 1, stack(self.wide, count * max(self.capacity, lanes_of(plan.dtype))))
+
+        def of_slice(index: Number) -> list[Pointer]:
+            return [first + (index * count + term) * padded for term in range(count)]
+
+        for index, pieces in self._slices():
+            totals = of_slice(index)
+            for lanes in whole_vectors(count * padded, self.wide):
+                totals[0][lanes] = 0
+            for piece in pieces:
+                self._add(piece, terms, totals)
+        totals = of_slice(0)
+        for index in loop(1, plan.slices):
+            for lanes in whole_vectors(count * padded, self.wide):
+                totals[0][lanes] += of_slice(index)[0][lanes]
+        return totals
+
+    def _slices(self) -> Iterator[tuple[Value, Iterator[Piece]]]:
+        plan = self.plan
+        share = ceil_div(plan.pieces, plan.slices)
+        for index in parallel(plan.resources.pool, plan.slices, lift(True)):
+            numbers = loop(index * share, minimum((index + 1) * share, plan.pieces))
+            yield index, (plan.piece(number, self.origin) for number in numbers)
+
+    def anticipate(self, at: Site, pointer: Pointer, busy: bool) -> None:
+        """Prefetches the next block. For a large one that pays only if arithmetic keeps the core `busy`."""
+        if busy:
+            at.prefetch(pointer + self.count * self.plan.sets.strides.dense, level=2)
+
+    @abstractmethod
+    def slots(self) -> Iterator[Any]:
+        """Indices that cover the per-set arrays."""
+
+    @abstractmethod
+    def save(self, results: Pointer, values: Pointer, every_slot: bool = False) -> None:
+        """Copies a per-set array to its place among the results of all sets, if those are wanted."""
+
+    def restore(self, results: Pointer, values: Pointer) -> None:
+        """The reverse of `save`."""
+        for slot in loop(self.count):
+            values[slot] = results[(self.origin.result + slot) // self.plan.span]
+
+    @abstractmethod
+    def _sites(self, piece: Piece) -> Iterator[Site]: ...
+
+    @abstractmethod
+    def _add(self, piece: Piece, terms: Terms, totals: list[Pointer]) -> None: ...
+
+
+class Along(Block):
+    """One set, with vectors along its runs."""
+
+    def slots(self) -> Iterator[int]:
+        yield 0
+
+    def save(self, results: Pointer, values: Pointer, every_slot: bool = False) -> None:
+        with when(results.present):
+            results[lift(self.origin.result)] = values[0]
+
+    def _sites(self, piece: Piece) -> Iterator[Site]:
+        plan = self.plan
+        for row in loop(piece.rows):
+            offsets = piece.origin.after(row, plan.rows.strides).opaque()
+            for lanes in vectors(piece.length, plan.dtype, UNROLL):
+                yield Site(lanes, offsets, plan.run.strides, 0)
+
+    def _add(self, piece: Piece, terms: Terms, totals: list[Pointer]) -> None:
+        for total, part in zip(totals, self._piece_sums(piece, len(totals), terms), strict=True):
+            total[0] += part.to(self.wide)
+
+    def _piece_sums(self, piece: Piece, count: int, terms: Terms) -> list[Value]:
+        dtype, width = self.plan.dtype, lanes_of(self.plan.dtype)
+        sums = {n: [Variable(lift(0, dtype, n)) for _ in range(count)] for n in (UNROLL * width, width)}
+        for at in self._sites(piece):
+            for partial, term in zip(sums[at.lanes.width], terms(at), strict=True):
+                partial.value += at.lanes.only(term)
+        return [(wide.value.fold(lanes=width) + rest.value).fold() for wide, rest in zip(*sums.values(), strict=True)]
+
+
+class SmallAlong(Along):
+    """A set of one piece, such as a transformer's row. All that is known of it stays in registers."""
+
+    @property
+    def wide(self) -> str:
+        return self.plan.dtype
+
+    def elements(self) -> Iterator[Site]:
+        return self._sites(self._whole)
+
+    def sums(self, count: int, terms: Terms) -> list[Pointer]:
+        totals = [self.per_set() for _ in range(count)]
+        for total, value in zip(totals, self._piece_sums(self._whole, count, terms), strict=True):
+            total[0] = value
+        return totals
+
+    def anticipate(self, at: Site, pointer: Pointer, busy: bool) -> None:
+        at.prefetch(pointer + self.plan.sets.strides.dense, level=1)
+
+    @property
+    def _whole(self) -> Piece:
+        return Piece(self.origin, self.plan.rows.size, self.plan.run.size)
+
+
+class Across(Block):
+    """Neighbouring sets, with one in each lane."""
+
+    capacity = MAX_SLOTS
+
+    def slots(self) -> Iterator[Lanes]:
+        return whole_vectors(self.count, self.wide)
+
+    def save(self, results: Pointer, values: Pointer, every_slot: bool = False) -> None:
+        span = self.plan.span
+        with when(results.present):
+            for pooled in [False] if every_slot else branch(span > 1):
+                if pooled:
+                    for index in loop(self.count // span):
+                        results[self.origin.result // span + index] = values[index * span]
+                else:
+                    for lanes in vectors(self.count, self.plan.dtype):
+                        (results + self.origin.result)[lanes] = values[lanes]
+
+    def sums(self, count: int, terms: Terms) -> list[Pointer]:
+        totals, span = super().sums(count, terms), self.plan.span
+        with when(span > 1):
+            for start in loop(0, self.count, span):
+                pooled = [Variable(0.0) for _ in totals]
+                for slot in loop(start, start + span):
+                    for total, values in zip(pooled, totals, strict=True):
+                        total.value += values[slot]
+                for slot in loop(start, start + span):
+                    for total, values in zip(pooled, totals, strict=True):
+                        values[slot] = total.value
+        return totals
+
+    def _sites(self, piece: Piece) -> Iterator[Site]:
+        for row in loop(piece.rows):
+            for lanes in vectors(self.count, self.plan.dtype, UNROLL):
+                yield self._site(piece, row, lanes)
+
+    def _add(self, piece: Piece, terms: Terms, totals: list[Pointer]) -> None:
+        for lanes in vectors(self.count, self.plan.dtype, UNROLL):
+            sums = [Variable(lift(0, self.plan.dtype, lanes.width)) for _ in totals]
+            for row in loop(piece.rows):
+                for partial, term in zip(sums, terms(self._site(piece, row, lanes)), strict=True):
+                    partial.value += term
+            for total, partial in zip(totals, sums, strict=True):
+                total[lanes._replace(mask=None)] += lanes.only(partial.value).to(self.wide)
+
+    def _site(self, piece: Piece, row: Value, lanes: Lanes) -> Site:
+        return Site(lanes, piece.origin.after(row, self.plan.rows.strides), self.plan.sets.strides, lanes)
+
+
+def blocks(plan: Plan) -> Iterator[Block]:
+    """Runs over all sets, in parallel. The loop's body is written once for each kind of block."""
+    for origin, count in plan.batches():
+        for across in branch(plan.across):
+            if across:
+                yield Across(plan, origin, count)
+                continue
+            for small in branch(plan.pieces == 1):
+                for slot in loop(count):
+                    yield (SmallAlong if small else Along)(plan, origin.after(slot, plan.sets.strides))
