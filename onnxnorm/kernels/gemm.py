@@ -58,12 +58,13 @@ def gemm(resources: Resources, shape: Shape, left: Left, right: Panels | Matrix,
         left.prepare(first, slab.rows)
         for task in _tasks(resources, slab, width):
             sums = stack(dtype, MOST_TILES * tallest * width)
-            # The tiles share out the prefetching of the next block.
-            pace = ceil_div(PANEL * size_of(right.w.dtype), ceil_div(task.bottom - task.top, tallest))
+            # The tiles share out the prefetching of the next block. A lone one leaves it to the hardware.
+            tiles = ceil_div(task.bottom - task.top, tallest)
+            pace = select(tiles > 1, ceil_div(PANEL * size_of(right.w.dtype), tiles), 0)
             for column in loop(task.start, task.stop, width):
                 for k in loop(0, maximum(shape.depth, 1), BLOCK):
                     strip, last = right.strip(shape, column, k), k + BLOCK >= shape.depth
-                    ahead = Variable(strip.following)
+                    ahead = Variable(select(tiles > 1, strip.following, 0))
                     for row, rows in _tiles(task):
                         totals = sums + (row - task.top) * width
                         patch = Patch(first + row, rows, column, strip.columns, shape.columns)
