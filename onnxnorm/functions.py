@@ -15,9 +15,7 @@ from .runtime.signatures import Signature
 Axis: TypeAlias = int | Sequence[int] | None
 Array: TypeAlias = np.ndarray
 
-_FLOATS = {
-    np.dtype(kind): np.dtype(kind).name for kind in (np.float32, np.float64, np.float16, ml_dtypes.bfloat16)
-}
+_FLOATS = {kind: np.dtype(kind).name for kind in (np.float32, np.float64, np.float16, ml_dtypes.bfloat16)}
 
 
 def layer_norm(
@@ -128,9 +126,10 @@ def _alike(operator: schema.Operator, x: ArrayLike, *others: ArrayLike | None) -
     arrays = [_real(x), *map(_real, others)]
     if arrays[0] is None:
         raise OnnxNormError("x is None, expected an array")
-    dtypes = {_FLOATS.get(arrays[0].dtype.newbyteorder("="), "float64")}
-    dtypes.update(_FLOATS.get(other.dtype) for other in others if isinstance(other, np.ndarray))
-    dtypes.discard(None)
+    dtypes = {_FLOATS.get(arrays[0].dtype.type, "float64")}
+    for other in others:
+        if isinstance(other, np.ndarray) and other.dtype.type in _FLOATS:
+            dtypes.add(_FLOATS[other.dtype.type])
     dtype = dtypes.pop() if len(dtypes) == 1 else "float64" if "float64" in dtypes else "float32"
     return Signature(operator, dtype), _as(dtype, arrays)
 
@@ -139,7 +138,7 @@ def _real(operand: ArrayLike | None) -> Array | None:
     if operand is None:
         return None
     array = np.asarray(operand)
-    if array.dtype.kind not in "biuf" and array.dtype not in _FLOATS:
+    if array.dtype.kind not in "biuf" and array.dtype.type not in _FLOATS:
         raise OnnxNormError(f"an operand has dtype {array.dtype}, expected real numbers")
     return array
 

@@ -39,7 +39,7 @@ def build(op_type, *inputs, outputs=None, bodies=True, opset=21, shapes="static"
         None if array is None else _operand(name, np.asarray(array), shapes, name in constants)
         for name, array in arrays.items()
     ]
-    dtype = np.asarray(arrays["X"]).dtype
+    dtype = np.asarray(inputs[0]).dtype
     wanted = [port.name for port in operator.outputs] if outputs is None else outputs
     results = {port.name: _result(port, dtype, port.name in wanted) for port in operator.outputs}
     last = max(index for index, name in enumerate(results) if name in wanted)

@@ -1,4 +1,4 @@
-"""The six operators in plain float64 NumPy.
+"""The operators in plain float64 NumPy.
 
 Inputs come in the operator's order with None for an absent one, and each function returns all its outputs.
 """
@@ -160,7 +160,17 @@ def reduce_dot_grad(dz, x, y, axes=None, *, axis=None, keepdims=0):
     return np.asarray(y * dz), np.asarray(x * dz)
 
 
+@np.errstate(all="ignore")
+def attention(q, k, v, mask=None, *, head_axes=(1, 1, 1, 1), scale=1.0, nan_to_zero=0):
+    q, k, v = (np.moveaxis(wide(each), axis, 1) for each, axis in zip((q, k, v), head_axes, strict=False))
+    scores = q @ k.swapaxes(2, 3) * scale + (0 if mask is None else wide(mask))
+    weights = np.exp(scores - scores.max(-1, keepdims=True, initial=-np.inf))
+    weights /= weights.sum(-1, keepdims=True)
+    return (np.moveaxis((np.nan_to_num(weights) if nan_to_zero else weights) @ v, 1, head_axes[3]),)
+
+
 BY_OPERATOR = {
+    "Attention": attention,
     "LayerNorm": layer_norm,
     "LayerNormGrad": layer_norm_grad,
     "XWPlusB": xw_plus_b,

@@ -88,7 +88,7 @@ def test_an_output_too_large_to_allocate_raises():
 
 
 def test_other_threads_run_meanwhile():
-    """Python is told never to switch threads, so the other one gets a turn only if a call releases the GIL."""
+    """Python is told not to switch threads, so the other gets a turn only if a call releases the GIL."""
     x, started, turns = np.ones((512, 512), np.float32), threading.Event(), []
     onnxnorm.xw_plus_b(x, x)
     other = threading.Thread(target=lambda: (started.wait(), turns.append(1)))

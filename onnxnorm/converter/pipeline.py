@@ -9,6 +9,7 @@ import onnx_ir as ir
 from ..errors import OnnxNormError
 from ..ops.bodies import define
 from .analysis.fact import opset_of, subgraphs
+from .attention import find_attentions
 from .editor import Editor, Splice, label
 from .functions import all_nodes, check_nesting, inline_where_useful
 from .linear import find_linears
@@ -75,7 +76,9 @@ def _check_opset(model: ir.Model) -> None:
 
 
 def _findings(editor: Editor, options: _Options, progress: Callable[[str], None]) -> Iterator[Finding]:
-    # Linear layers go first, as a residual is cheaper in their epilogue than in a norm's prologue.
+    progress("Replacing attention")
+    yield from find_attentions(editor)
+    # Linear layers go before norms, as a residual is cheaper in their epilogue than in a norm's prologue.
     progress("Replacing linear layers")
     yield from find_linears(editor, fast=options.precision == "fast")
     progress("Replacing norms")

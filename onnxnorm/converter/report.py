@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 NORM_KINDS = ("layer_norm", "rms_norm", "group_norm", "instance_norm")
-KINDS = (*NORM_KINDS, "linear", "reduce_dot")
+KINDS = (*NORM_KINDS, "linear", "attention", "reduce_dot")
 
 
 @dataclass(frozen=True)

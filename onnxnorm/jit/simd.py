@@ -30,9 +30,9 @@ class Lanes(NamedTuple):
     def store(self, pointer: Pointer, value: Number) -> None:
         (pointer + self.start).store(value, self.width, self.mask)
 
-    def only(self, value: Value) -> Value:
-        """`value` with zeros in the lanes that are off."""
-        return value if self.mask is None else select(self.mask, value, 0)
+    def only(self, value: Value, otherwise: float = 0) -> Value:
+        """`value` with `otherwise` in the lanes that are off."""
+        return value if self.mask is None else select(self.mask, value, otherwise)
 
 
 def lanes_of(dtype: str) -> int:

@@ -9,7 +9,7 @@ from numpy.polynomial import Chebyshev, Polynomial
 
 from ..jit import Value, clamp, maximum, minimum
 
-_LOG2_E = math.log2(math.e)
+LOG2_E = math.log2(math.e)
 
 
 def relu(x: Value) -> Value:
@@ -17,12 +17,12 @@ def relu(x: Value) -> Value:
 
 
 def silu(x: Value) -> Value:
-    return x / (1 + _exp2(x * -_LOG2_E))
+    return x / (1 + exp2(x * -LOG2_E))
 
 
 def gelu_tanh(x: Value) -> Value:
-    slope = -2 * _LOG2_E * math.sqrt(2 / math.pi)  # (1 + tanh(u)) / 2 is the sigmoid of 2u
-    return x / (1 + _exp2(x * (x * x * (0.044715 * slope) + slope)))
+    slope = -2 * LOG2_E * math.sqrt(2 / math.pi)  # (1 + tanh(u)) / 2 is the sigmoid of 2u
+    return x / (1 + exp2(x * (x * x * (0.044715 * slope) + slope)))
 
 
 def gelu(x: Value) -> Value:
@@ -30,7 +30,7 @@ def gelu(x: Value) -> Value:
     reach, degree = (6, 7) if x.dtype == "float32" else (9, 20)  # beyond `reach` the tail is below rounding
     distance = minimum(abs(x), reach)
     ratio = _polynomial(8 / (distance + 4) - 1.4, _tail_over_density, 8 / (reach + 4) - 1.4, 0.6, degree)
-    return relu(x) - distance * ratio * _exp2(x * x * (-_LOG2_E / 2))
+    return relu(x) - distance * ratio * exp2(x * x * (-LOG2_E / 2))
 
 
 ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
@@ -49,7 +49,7 @@ def _tail_over_density(u: float) -> float:
     return math.erfc(distance / math.sqrt(2)) / 2 * math.exp(distance**2 / 2)
 
 
-def _exp2(x: Value) -> Value:
+def exp2(x: Value) -> Value:
     """Saturates to 0 and to infinity."""
     integer, mantissa, bias, degree = (
         ("int32", 23, 127, 5) if x.dtype == "float32" else ("int64", 52, 1023, 11)

@@ -108,7 +108,9 @@ class Block(ABC):
     def sums(self, count: int, terms: Terms) -> list[Pointer]:
         """Per-set sums of each of the terms, which are one or two."""
         plan, padded = self.plan, round_up(self.count, lanes_of(self.plan.dtype))
-        first = plan.partials.where(plan.slices > 1, stack(self.wide, count * max(self.capacity, lanes_of(plan.dtype))))
+        first = plan.partials.where(
+            plan.slices > 1, stack(self.wide, count * max(self.capacity, lanes_of(plan.dtype)))
+        )
 
         def of_slice(index: Number) -> list[Pointer]:
             return [first + (index * count + term) * padded for term in range(count)]
@@ -184,7 +186,10 @@ class Along(Block):
         for at in self._sites(piece):
             for partial, term in zip(sums[at.lanes.width], terms(at), strict=True):
                 partial.value += at.lanes.only(term)
-        return [(wide.value.fold(lanes=width) + rest.value).fold() for wide, rest in zip(*sums.values(), strict=True)]
+        return [
+            (wide.value.fold(lanes=width) + rest.value).fold()
+            for wide, rest in zip(*sums.values(), strict=True)
+        ]
 
 
 class SmallAlong(Along):

@@ -9,12 +9,12 @@ from .resources import Resources
 
 def reduce_sum(resources: Resources, axes: Axes, x: Pointer, z: Pointer) -> None:
     for block in blocks(Plan(resources, axes, x.arithmetic)):
-        block.save(z, *block.sums(1, lambda at: [x[at]]))
+        block.save(z, block.sums(1, lambda at: [x[at]])[0])
 
 
 def reduce_dot(resources: Resources, axes: Axes, x: Pointer, y: Pointer, z: Pointer) -> None:
     for block in blocks(Plan(resources, axes, x.arithmetic)):
-        block.save(z, *block.sums(1, lambda at: [x[at] * y[at]]))
+        block.save(z, block.sums(1, lambda at: [x[at] * y[at]])[0])
 
 
 def reduce_dot_grad(

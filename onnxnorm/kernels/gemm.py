@@ -18,6 +18,7 @@ from ..jit import (
     clamp,
     current_target,
     lanes_of,
+    lift,
     loop,
     loop_while,
     maximum,
@@ -31,7 +32,7 @@ from ..jit import (
 )
 from ..ops.schema import BLOCK, PANEL
 from .epilogue import Epilogue, Patch
-from .operands import Left, Matrix, Panels, QuantizedLeft, Shape, Strip
+from .operands import Left, Matrix, Packed, QuantizedLeft, Shape, Strip
 from .resources import Resources
 from .tile import multiply_tile, strip_width
 
@@ -49,7 +50,7 @@ class Task(NamedTuple):
     stop: Value
 
 
-def gemm(resources: Resources, shape: Shape, left: Left, right: Panels | Matrix, epilogue: Epilogue) -> None:
+def gemm(resources: Resources, shape: Shape, left: Left, right: Packed | Matrix, epilogue: Epilogue) -> None:
     """Y has at least one element."""
     dtype = epilogue.y.arithmetic
     tallest, width = current_target().tile[0], strip_width(dtype)
@@ -59,13 +60,13 @@ def gemm(resources: Resources, shape: Shape, left: Left, right: Panels | Matrix,
         for task in _tasks(resources, slab, width):
             sums = stack(dtype, MOST_TILES * tallest * width)
             # The tiles share out the prefetching of the next block. A lone one leaves it to the hardware.
-            tiles = ceil_div(task.bottom - task.top, tallest)
-            pace = select(tiles > 1, ceil_div(PANEL * size_of(right.w.dtype), tiles), 0)
+            sharing = ceil_div(task.bottom - task.top, tallest)
+            pace = select(sharing > 1, ceil_div(PANEL * size_of(right.w.dtype), sharing), 0)
             for column in loop(task.start, task.stop, width):
                 for k in loop(0, maximum(shape.depth, 1), BLOCK):
                     strip, last = right.strip(shape, column, k), k + BLOCK >= shape.depth
-                    ahead = Variable(select(tiles > 1, strip.following, 0))
-                    for row, rows in _tiles(task):
+                    ahead = Variable(select(sharing > 1, strip.following, 0))
+                    for row, rows in tiles(task.top, task.bottom):
                         totals = sums + (row - task.top) * width
                         patch = Patch(first + row, rows, column, strip.columns, shape.columns)
                         with when(last):
@@ -78,9 +79,9 @@ def gemm(resources: Resources, shape: Shape, left: Left, right: Panels | Matrix,
 
 def _tasks(resources: Resources, shape: Shape, width: int) -> Iterator[Task]:
     tallest = current_target().tile[0]
-    tiles, strips = ceil_div(shape.rows, tallest), ceil_div(shape.columns, width)
-    for_threads = clamp(tiles // FEWEST_TILES, 1, ceil_div(WANTED_TASKS, strips))
-    height = round_up(ceil_div(shape.rows, maximum(for_threads, ceil_div(tiles, MOST_TILES))), tallest)
+    layers, strips = ceil_div(shape.rows, tallest), ceil_div(shape.columns, width)
+    for_threads = clamp(layers // FEWEST_TILES, 1, ceil_div(WANTED_TASKS, strips))
+    height = round_up(ceil_div(shape.rows, maximum(for_threads, ceil_div(layers, MOST_TILES))), tallest)
     strip_work = maximum(minimum(height, shape.rows), STREAMING_ROWS) * (shape.depth + PANEL) * width
     breadth = ceil_div(TASK_WORK, strip_work) * width
     down, across = ceil_div(shape.rows, height), ceil_div(shape.columns, breadth)
@@ -89,11 +90,11 @@ def _tasks(resources: Resources, shape: Shape, width: int) -> Iterator[Task]:
         yield Task(top, minimum(top + height, shape.rows), start, minimum(start + breadth, shape.columns))
 
 
-def _tiles(task: Task) -> Iterator[tuple[Value, Value]]:
+def tiles(first: Value, stop: Value) -> Iterator[tuple[Value, Value]]:
     """The first row and the height of each tile. The last two share what is left, so neither is very flat."""
-    tallest, top = current_target().tile[0], Variable(task.top)
-    with loop_while(lambda: top.value < task.bottom):
-        left = task.bottom - top.value
+    tallest, top = current_target().tile[0], Variable(first)
+    with loop_while(lambda: top.value < stop):
+        left = stop - top.value
         rows = select(left <= tallest, left, minimum(ceil_div(left, 2), tallest))
         yield top.value, rows
         top.value += rows
@@ -106,7 +107,9 @@ def _add_block(
     tile = stack(left.rows.dtype, current_target().tile[0] * width)
     out = tile if strip.steps else tile.where(k > 0, totals)
     x = left.rows + row * left.stride + k // left.per_word
-    multiply_tile(out, x, left.stride, rows, strip.columns, strip.words, ahead, pace, *strip.vectors)
+    multiply_tile(
+        out, lift(width), x, left.stride, rows, strip.columns, strip.words, ahead, pace, *strip.vectors
+    )
     if isinstance(left, QuantizedLeft):
         for adds in branch(k > 0):
             for index in loop(rows):

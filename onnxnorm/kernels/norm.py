@@ -4,7 +4,20 @@ from collections.abc import Callable
 from math import inf
 from typing import NamedTuple
 
-from ..jit import Place, Pointer, Value, Variable, choose, loop, loop_while, maximum, select, size_of, stack, when
+from ..jit import (
+    Place,
+    Pointer,
+    Value,
+    Variable,
+    choose,
+    loop,
+    loop_while,
+    maximum,
+    select,
+    size_of,
+    stack,
+    when,
+)
 from .activations import ACTIVATIONS, COSTLY
 from .axes import Axes, Axis, Strides
 from .blocks import Block, Site, blocks
@@ -150,7 +163,9 @@ def _measure(block: Block, source: Callable[[Site], Value], center: Value, momen
     """
     shift, offset, variance = moments
     per_element = 1 / block.plan.set_size.to(block.wide)
-    slack = select(block.plan.set_size > PIECE, 8.0, 1.0).to(block.wide)  # many pieces average their rounding away
+    slack = select(block.plan.set_size > PIECE, 8.0, 1.0).to(
+        block.wide
+    )  # many pieces average their rounding away
     for i in block.slots():
         shift[i] = 0
 

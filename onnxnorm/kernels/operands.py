@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..jit import (
-    Lanes,
-    Number,
     Pointer,
     Value,
     branch,
@@ -23,12 +21,11 @@ from ..jit import (
     select,
     size_of,
     stack,
-    subroutine,
-    transpose,
     vectors,
     when,
 )
 from ..ops.schema import BLOCK, PANEL
+from .panels import Panels, copy_transposed
 from .quantize import quantize_block
 from .resources import Resources
 from .tile import strip_width
@@ -79,7 +76,7 @@ class Left:
         out, stride = self.rows + start * self.stride, self.stride
         for transposed in [False] if self.transposed is None else branch(self.transposed):
             if transposed:
-                _copy_transposed(out, stride, self.x + first + start, rows, depth, stop - start)
+                copy_transposed(out, stride, self.x + first + start, rows, depth, stop - start)
             else:
                 _copy(out, stride, self.x + (first + start) * depth, depth, stop - start, depth)
 
@@ -116,15 +113,7 @@ class Strip(NamedTuple):
     steps: Sequence[Value] = ()  # of each vector of int16 columns
 
 
-def _vectors(panels: Pointer, height: Number, column: Number, columns: Value) -> list[Pointer]:
-    """The vectors of the strip at `column`, in panels of `height` rows. Spare ones repeat the last."""
-    lanes = lanes_of(panels.arithmetic)
-    last = (columns - 1) & -lanes
-    starts = (minimum(last, column + offset) for offset in range(0, strip_width(panels.arithmetic), lanes))
-    return [panels + start // PANEL * height * PANEL + start % PANEL for start in starts]
-
-
-class Panels(NamedTuple):
+class Packed(NamedTuple):
     """W as the converter stores it, read in place. With `scales`, its elements are pairs of int16."""
 
     w: Pointer
@@ -136,15 +125,15 @@ class Panels(NamedTuple):
         height, top = ceil_div(depth, per_word), k // per_word
         words = minimum(height - top, BLOCK // per_word)
         next_strip = (column + width) // PANEL - column // PANEL
-        following = select(k + BLOCK < depth, words, next_strip * height - top) * (
-            PANEL * size_of(self.w.dtype)
+        following = (
+            select(k + BLOCK < depth, words, next_strip * height - top) * PANEL * size_of(self.w.dtype)
         )
-        starts = _vectors(self.w + top * PANEL, height, column, columns)
+        starts = Panels(self.w, height, columns).strip(column, top)
         strip = Strip(starts, words, minimum(columns - column, width), following)
         if self.scales is None:
             return strip
-        scales = (self.scales + k // BLOCK * PANEL).where(depth > 0, constant_array([0] * PANEL))
-        steps = _vectors(scales, ceil_div(depth, BLOCK), column, columns)
+        scales = self.scales.where(depth > 0, constant_array([0] * PANEL))
+        steps = Panels(scales, ceil_div(depth, BLOCK), columns).strip(column, k // BLOCK)
         return strip._replace(steps=[step.load(lanes_of("float32")) for step in steps])
 
 
@@ -156,22 +145,15 @@ class Matrix(NamedTuple):
 
     def strip(self, shape: Shape, column: Value, k: Value) -> Strip:
         _, depth, columns = shape
-        width = strip_width(self.w.arithmetic)
-        panels = stack(self.w.arithmetic, BLOCK * max(width, PANEL))
-        height, used = minimum(depth - k, BLOCK), minimum(columns - column, width)
+        width, height = strip_width(self.w.arithmetic), minimum(depth - k, BLOCK)
+        room = stack(self.w.arithmetic, BLOCK * max(width, PANEL))
+        panels = Panels(room, BLOCK, minimum(columns - column, width))
         for transposed in branch(self.transposed):
             if transposed:
-                for start in loop(0, used, PANEL):
-                    source, count = self.w + (column + start) * depth + k, minimum(used - start, PANEL)
-                    _copy_transposed(panels + start * BLOCK, lift(PANEL), source, depth, count, height)
+                panels.fill_transposed(self.w + column * depth + k, depth, height)
             else:
-                for row in loop(height):
-                    source = self.w + (k + row) * columns + column
-                    (source + 16 * columns).prefetch(width)
-                    for lanes in vectors(used, self.w.arithmetic):
-                        start = lift(lanes.start)
-                        (panels + (start // PANEL * BLOCK + row) * PANEL + start % PANEL).store(source[lanes])
-        return Strip(_vectors(panels, BLOCK, 0, used), height, used, lift(0))
+                panels.fill(self.w + k * columns + column, columns, height)
+        return Strip(panels.strip(0), height, panels.columns, lift(0))
 
 
 def _copy(
@@ -180,16 +162,3 @@ def _copy(
     for row in loop(rows):
         for lanes in vectors(columns, out.dtype):
             (out + row * out_stride)[lanes] = (source + row * stride)[lanes]
-
-
-@subroutine
-def _copy_transposed(
-    out: Pointer, out_stride: Value, source: Pointer, stride: Value, rows: Value, columns: Value
-) -> None:
-    """`rows` and `columns` are the source's. `out` is padded to whole vectors both ways."""
-    side = lanes_of(out.dtype)
-    for top in loop(0, rows, side):
-        sources = [source + minimum(top + row, rows - 1) * stride for row in range(side)]
-        for lanes in vectors(columns, out.dtype):
-            for row, vector in enumerate(transpose([each[lanes] for each in sources])):
-                (out + (lanes.start + row) * out_stride)[Lanes(top, side)] = vector

@@ -87,7 +87,9 @@ class Plan:
         for task in parallel(self.resources.pool, ceil_div(self._batches, per_task), worthwhile):
             for index in loop(task * per_task, minimum((task + 1) * per_task, self._batches)):
                 first = index % self._set_cuts * self._batch_slots
-                origin = self.kept.locate(index // self._set_cuts, 1, Strides().after(first, self.sets.strides))
+                origin = self.kept.locate(
+                    index // self._set_cuts, 1, Strides().after(first, self.sets.strides)
+                )
                 yield origin, minimum(self.sets.size - first, self._batch_slots)
 
     def piece(self, number: Value, origin: Strides) -> Piece:

@@ -1,5 +1,7 @@
 """The micro-kernel: a few rows of X times a strip of W, summed in registers."""
 
+from itertools import product
+
 from ..jit import (
     Pointer,
     Value,
@@ -25,6 +27,7 @@ def strip_width(dtype: str) -> int:
 @subroutine
 def multiply_tile(
     out: Pointer,
+    out_stride: Value,
     x: Pointer,
     x_stride: Value,
     rows: Value,
@@ -34,7 +37,7 @@ def multiply_tile(
     pace: Value,
     *w: Pointer,
 ) -> None:
-    """Writes `rows` whole rows of a strip to `out`. Each of `w` is a vector of columns within its panel.
+    """Writes a strip to `out`, which has room for a whole tile. Each of `w` is a vector of columns.
 
     Meanwhile it prefetches W from `ahead` bytes on, at `pace` bytes a step. An int32 is a pair of int16.
     """
@@ -60,8 +63,8 @@ def multiply_tile(
                 element = lift(row[k], lanes=lanes)
                 for total, weights in zip(totals, right, strict=False):
                     total.value = _multiply_add(total.value, element, weights)
-        for index, total in enumerate(total for totals in sums for total in totals):
-            (out + index * lanes).store(total.value)
+        for down, across in product(range(height), range(widest)):
+            (out + down * out_stride + across * lanes).store(sums[down][across].value)
 
 
 def _multiply_add(total: Value, left: Value, right: Value) -> Value:

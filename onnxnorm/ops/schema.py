@@ -62,6 +62,7 @@ class Operator:
     inputs: tuple[Port, ...] = field(compare=False)
     outputs: tuple[Port, ...] = field(compare=False)
     attributes: tuple[Attribute, ...] = field(compare=False)
+    dtypes: tuple[str, ...] = field(default=DTYPES, compare=False)
 
     def position(self, attribute: str) -> int:
         return [each.name for each in self.attributes].index(attribute)
@@ -133,8 +134,28 @@ REDUCE_DOT_GRAD = Operator(
     outputs=(Port("dX"), Port("dY")),
     attributes=_DOT_ATTRIBUTES,
 )
+ATTENTION = Operator(
+    "Attention",
+    inputs=(Port("Q"), Port("K"), Port("V"), *_optional("Mask")),
+    outputs=(Port("Y"),),
+    attributes=(
+        Attribute("head_axes", tuple),
+        Attribute("scale", float, 1.0),
+        Attribute("nan_to_zero", int, 0),
+        _REVISION,
+    ),
+    dtypes=("float32",),
+)
 
 OPERATORS = {
     operator.name: operator
-    for operator in (LAYER_NORM, LAYER_NORM_GRAD, XW_PLUS_B, XW_PLUS_B_GRAD, REDUCE_DOT, REDUCE_DOT_GRAD)
+    for operator in (
+        LAYER_NORM,
+        LAYER_NORM_GRAD,
+        XW_PLUS_B,
+        XW_PLUS_B_GRAD,
+        REDUCE_DOT,
+        REDUCE_DOT_GRAD,
+        ATTENTION,
+    )
 }

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from ..jit import (
@@ -18,6 +19,7 @@ from ..jit import (
     libc,
     lift,
     loop_while,
+    round_up,
     size_of,
     stack,
     text,
@@ -54,6 +56,7 @@ class Node:
         self.variant, self.signature, self.operator = variant, variant.signature, variant.signature.operator
         self._call = Record(Call, address)
         self.pool = Pool(self._call.parallel_for, self._call.context)
+        self._refused = Variable(0)
         revision = self.number("revision")
         self.require(
             revision == REVISION, f"revision is {{}}, expected {REVISION}: upgrade onnxnorm", revision
@@ -109,19 +112,37 @@ class Node:
         """Each allocation starts with the address of the one before, so that all can be freed."""
         size, start = lift(count) * size_of(dtype), Variable(Pointer(None).address)
         with when(size > 0):
-            block = Pointer(libc("aligned_alloc", "address", CACHE_LINE, size + 2 * CACHE_LINE & -CACHE_LINE))
-            self.require(block.present, "no memory for {} bytes of scratch space", size)
+            block = self._heap(size + CACHE_LINE)
+            self.require_memory()
             block.view("address")[0] = self._call.scratch
             self._call.scratch = block.address
             start.value = (block + CACHE_LINE).address
         return Pointer(start.value, dtype)
+
+    @contextmanager
+    def borrow(self, dtype: str, count: Number) -> Iterator[Pointer]:
+        block = self._heap(lift(count) * size_of(dtype))
+        with when(block.present):
+            yield block.view(dtype)
+            libc("free", None, block)
+
+    def require_memory(self) -> None:
+        self.require(self._refused.value == 0, "no memory for {} bytes of scratch space", self._refused.value)
+
+    def _heap(self, size: Value) -> Pointer:
+        block = Pointer(libc("aligned_alloc", "address", CACHE_LINE, round_up(size, CACHE_LINE)))
+        with when(~block.present, rarely=True):
+            self._refused.value = size
+        return block
 
 
 def define_operator(variant: Variant, body: Callable[[Node], None]) -> None:
     """Exports `variant.symbol`, which follows `abi.Call`."""
 
     def compute(address: Value) -> int:
-        body(Node(variant, address))
+        node = Node(variant, address)
+        body(node)
+        node.require_memory()
         return 0
 
     def compute_and_free(address: Value) -> Value:

@@ -5,7 +5,6 @@ from typing import NamedTuple
 from ..jit import Target
 from ..ops.schema import (
     ACTIVATIONS,
-    DTYPES,
     LAYER_NORM,
     OPERATORS,
     XW_PLUS_B,
@@ -71,6 +70,6 @@ class Variant(NamedTuple):
 
 
 SIGNATURES = (
-    *(Signature(operator, dtype) for operator in OPERATORS.values() for dtype in DTYPES),
+    *(Signature(operator, dtype) for operator in OPERATORS.values() for dtype in operator.dtypes),
     Signature(XW_PLUS_B, "float32", quantized=True),
 )

@@ -62,7 +62,7 @@ def test_json_and_choosing_kinds(run):
     _, out, _ = run(
         "convert", ENCODER, "-o", "fast.onnx", "--json", "--no-verify", "--skip", "linear,rms_norm"
     )
-    assert json.loads(out)["counts"] == {"layer_norm": 3}
+    assert json.loads(out)["counts"] == {"attention": 1, "layer_norm": 3}
     assert json.loads(out)["verification"] is None
 
 

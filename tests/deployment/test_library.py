@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+from harness import build, open_session
 
 import onnxnorm
-from harness import build, open_session
 from onnxnorm.jit.targets import host_targets
 from onnxnorm.runtime import library as building
 from onnxnorm.runtime.plugin import _extensions_library

@@ -115,7 +115,8 @@ def test_memory_stays_flat(run):
             return next(int(line.split()[1]) for line in open("/proc/self/status") if "RssAnon" in line)
 
         # float16 takes scratch memory, and a wrong K the path of an error.
-        model, feeds = harness.build("XWPlusB", *np.ones((2, 8, 8), np.float16), bodies=False, shapes="symbolic")
+        ones = np.ones((8, 8), np.float16)
+        model, feeds = harness.build("XWPlusB", ones, ones, bodies=False, shapes="symbolic")
         options = ort.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 4
         onnxnorm.register(options)

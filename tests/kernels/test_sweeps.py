@@ -1,6 +1,7 @@
 """Sizes around every vector, tile and block, on every target, with all tensors against a guard page."""
 
 import itertools
+from functools import partial
 from types import SimpleNamespace
 
 import guarded
@@ -129,3 +130,11 @@ def test_int16_products(target, check):
         integers, scales = packing.quantize(w)
         attributes = {"weights_format": WeightsFormat.INT16, "weights_shape": w.shape}
         check("XWPlusB", x, integers, bias, None, scales, tolerance=3e-4, **attributes)
+
+
+def test_attention(target, check):
+    normal = partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
+    sizes = zip(itertools.cycle([1, 5, 6, 7, 25, 49]), [0, *WIDTHS, 300], itertools.cycle([8, 0, 17, 64, 1]))
+    for (queries, keys, depth), width in zip(sizes, itertools.cycle(WIDTHS[::-3])):
+        q, k, v = normal((2, queries, 3, depth)), normal((2, keys, 3, depth)), normal((2, 3, keys, width))
+        check("Attention", q, k, v, normal((2, 1, 1, keys)), head_axes=(2, 2, 1, 2), scale=0.25)

@@ -219,7 +219,26 @@ def _dot_grad_case(make):
     return make.case("ReduceDotGrad", (make.normal(make.pick(z.shape, z.shape, ())), *inputs), attributes)
 
 
+def _attention_case(make):
+    batch, heads, queries, keys = (
+        make.pick(1, 2, 3),
+        make.pick(1, 3),
+        make.pick(1, 5, 26),
+        make.pick(1, 7, 70),
+    )
+    depth, width, axes = make.pick(1, 8, 33), make.pick(1, 32, 70), [make.pick(1, 2) for _ in range(4)]
+    sizes = ((queries, depth), (keys, depth), (keys, width))
+    inputs = [
+        np.moveaxis(make.normal((batch, heads, *size)), 1, axis)
+        for size, axis in zip(sizes, axes, strict=False)
+    ]
+    mask = make.maybe([make.pick(size, 1) for size in (batch, heads, queries, keys)[make.pick(0, 0, 2, 4) :]])
+    attributes = {"head_axes": axes, "scale": make.pick(None, 0.25), "nan_to_zero": make.pick(0, 1)}
+    return make.case("Attention", (*inputs, mask), attributes)
+
+
 _MAKERS = {
+    "Attention": _attention_case,
     "LayerNorm": _layer_norm_case,
     "LayerNormGrad": _layer_norm_grad_case,
     "XWPlusB": _linear_case,
@@ -231,4 +250,5 @@ _MAKERS = {
 
 def cases(op_type, count, dtypes=DTYPES):
     """The same random nodes every time."""
+    dtypes = [dtype for dtype in dtypes if dtype in OPERATORS[op_type].dtypes]
     return [_MAKERS[op_type](_Maker(seed, dtypes[seed % len(dtypes)])) for seed in range(count)]

@@ -75,6 +75,7 @@ def large_nodes():
         yield pytest.param("LayerNorm", (x, scale, scale), layout, id=f"LayerNorm-{name}")
         yield pytest.param("LayerNormGrad", (dy, x, scale, scale), layout, id=f"LayerNormGrad-{name}")
     yield pytest.param("LayerNorm", (x,), {"begin_norm_axis": 0}, id="LayerNorm-one_set")
+    yield pytest.param("Attention", tuple(normal(3, 1, 2, 500, 48)), {"scale": 0.125}, id="Attention")
     for rows in (1, 301):
         a, w = normal(rows, 700), normal(700, 523)
         yield pytest.param("XWPlusB", (a, w, normal(523)), {}, id=f"XWPlusB-{rows}")

@@ -20,6 +20,7 @@ INT16 = {"weights_format": 3, "weights_shape": [8, 20]}
 
 # The operator, its inputs and attributes, then what the message says before and after "expected".
 FAULTY_ATTRIBUTES = [
+    ("Attention", [X[None]] * 3, {"head_axes": [1, 3]}, "[1, 3]", "1 or 2"),
     ("LayerNorm", [X], {"axis": [3]}, "3", "-3 to 2"),
     ("LayerNorm", [X], {"axis": [1, -2]}, "[1, -2]", "once"),
     ("LayerNorm", [X], {"axis": []}, "axis", "at least one"),
@@ -64,6 +65,10 @@ FAULTY_SHAPES = [
     ("XWPlusB", [X, INTEGERS, None, None, ones(1, 1, 16)], INT16, "[1, 1, 16]", "[2, 1, 16]"),
     ("XWPlusB", [X, INTEGERS, None, None, ones(2, 1, 16)], PACKED, "weights_format is 2", "3"),
     ("XWPlusBGrad", [ones(2, 6, 4), X, ones(8, 3)], {}, "[2, 6, 4]", "[2, 6, 3]"),
+    ("Attention", [X, X, X], {}, "[2, 6, 8]", "rank 4"),
+    ("Attention", [X[None], X[None, :, :, :7], X[None]], {}, "[1, 2, 6, 7]", "[1, 2, 6, 8]"),
+    ("Attention", [X[None], X[None], X[None, :, :5]], {}, "[1, 2, 5, 8]", "[1, 2, 6, 8]"),
+    ("Attention", [X[None], X[None], X[None], ones(6, 8)], {}, "[6, 8]", "[1, 2, 6, 6]"),
     ("ReduceDot", [X, ones(6, 8)], {}, "[6, 8]", "[2, 6, 8]"),
     ("ReduceDot", [X, X, np.array([5])], {}, "5", "-3 to 2"),
     ("ReduceDotGrad", [ones(5), X, X], {"axis": [1, 2]}, "[5]", "2"),

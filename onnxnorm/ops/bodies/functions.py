@@ -9,8 +9,8 @@ import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from ...errors import OnnxNormError
-from ..schema import DOMAIN, DOMAIN_VERSION, DTYPES, OPERATORS, REVISION, Attribute, Operator, Role
-from . import dot, linear, norm
+from ..schema import DOMAIN, DOMAIN_VERSION, OPERATORS, REVISION, Attribute, Operator, Role
+from . import attention, dot, linear, norm
 from .builder import Body
 from .call import Call, Results
 
@@ -21,6 +21,7 @@ _BODIES: dict[str, Callable[[Body, Call], Results]] = {
     "XWPlusBGrad": linear.xw_plus_b_grad,
     "ReduceDot": dot.reduce_dot,
     "ReduceDotGrad": dot.reduce_dot_grad,
+    "Attention": attention.attention,
 }
 _NODE_TYPED = (Role.DATA, Role.WEIGHTS)  # but for int16 weights, which only a float32 node has
 OVERLOADS_IR_VERSION = 10
@@ -147,9 +148,9 @@ def _dtype(node: ir.Node, operator: Operator, opset: int) -> ir.DataType:
     typed = [value.dtype for port, value in ports if port.role in _NODE_TYPED and value and value.dtype]
     known = {ir.DataType.FLOAT if dtype == ir.DataType.INT16 else dtype for dtype in typed}
     names = sorted(dtype.numpy().name for dtype in known)
-    if len(names) != 1 or names[0] not in DTYPES:
+    if len(names) != 1 or names[0] not in operator.dtypes:
         found = " and ".join(names) or "unknown"
-        raise OnnxNormError(f"the element type is {found}, expected one of {', '.join(DTYPES)}")
+        raise OnnxNormError(f"the element type is {found}, expected one of {', '.join(operator.dtypes)}")
     if opset < (oldest := 13 if names == ["bfloat16"] else 9):
         raise OnnxNormError(
             f"the standard opset is {opset or 'not imported'}, expected at least {oldest} for {names[0]}"

@@ -4,7 +4,7 @@ from ...jit import Program
 from ...ops import schema
 from ..node import define_operator
 from ..signatures import Variant
-from . import dot, linear, norm
+from . import attention, dot, linear, norm
 
 _BODIES = {
     schema.LAYER_NORM: norm.layer_norm,
@@ -13,6 +13,7 @@ _BODIES = {
     schema.XW_PLUS_B_GRAD: linear.xw_plus_b_grad,
     schema.REDUCE_DOT: dot.reduce_dot,
     schema.REDUCE_DOT_GRAD: dot.reduce_dot_grad,
+    schema.ATTENTION: attention.attention,
 }
 
 

@@ -5,7 +5,7 @@ from ...kernels.axes import DenseAxes
 from ...kernels.dot import reduce_sum
 from ...kernels.epilogue import Epilogue
 from ...kernels.gemm import gemm
-from ...kernels.operands import Left, Matrix, Panels, QuantizedLeft, Shape
+from ...kernels.operands import Left, Matrix, Packed, QuantizedLeft, Shape
 from ...ops.schema import BLOCK, PANEL, WeightsFormat
 from ..node import Node, Tensor
 from ..shapes import Dims
@@ -15,12 +15,12 @@ from .common import clear
 def xw_plus_b(node: Node) -> None:
     x, w, bias, residual, scales = node.inputs
     quantized, layout = node.signature.quantized, node.number("weights_format")
-    right: Panels | Matrix
+    right: Packed | Matrix
     if quantized:
         node.require(layout == WeightsFormat.INT16, "weights_format is {}, expected 3 for an int16 W", layout)
-        shape, right = _int16_shape(node, x, w, scales), Panels(w.data.view("int32"), scales.data)
+        shape, right = _int16_shape(node, x, w, scales), Packed(w.data.view("int32"), scales.data)
     elif node.variant.form == WeightsFormat.PANELS:
-        shape, right = _packed_shape(node, x), Panels(w.data)
+        shape, right = _packed_shape(node, x), Packed(w.data)
         node.require_shape(w, Dims.of(ceil_div(shape.columns, PANEL), shape.depth, PANEL))
     else:
         shape = _matrix_shape(node, x, w, "0, 1 or 2 (3 needs an int16 W)")

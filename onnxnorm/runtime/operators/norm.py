@@ -21,9 +21,7 @@ def layer_norm(node: Node) -> None:
         clear(variance, flat)
     node.done_if(~y.present)
     plan = norm.Norm(axes, x.data, scale.data, mean, variance, sets.epsilon, sets.center)
-    norm.layer_norm(
-        node, plan, bias.data, residual.data, y, total, schema.ACTIVATIONS[node.variant.form]
-    )
+    norm.layer_norm(node, plan, bias.data, residual.data, y, total, schema.ACTIVATIONS[node.variant.form])
 
 
 def layer_norm_grad(node: Node) -> None:

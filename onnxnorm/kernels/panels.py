@@ -1,0 +1,49 @@
+"""Copies a matrix into panels, the layout in which the micro-kernel reads its right side."""
+
+from typing import NamedTuple
+
+from ..jit import Lanes, Number, Pointer, Value, lanes_of, lift, loop, minimum, subroutine, transpose, vectors
+from ..ops.schema import PANEL
+from .tile import strip_width
+
+
+class Panels(NamedTuple):
+    """`[ceil(columns / PANEL), height, PANEL]`."""
+
+    start: Pointer
+    height: Number
+    columns: Value
+
+    def at(self, row: Number, column: Number) -> Pointer:
+        return self.start + (column // PANEL * self.height + row) * PANEL + column % PANEL
+
+    def strip(self, column: Number, row: Number = 0) -> list[Pointer]:
+        """Each vector of the strip at `column`. Any past the last column repeat the last."""
+        lanes, width = lanes_of(self.start.arithmetic), strip_width(self.start.arithmetic)
+        last = (self.columns - 1) & -lanes
+        return [self.at(row, minimum(last, column + offset)) for offset in range(0, width, lanes)]
+
+    def fill(self, source: Pointer, stride: Value, rows: Value) -> None:
+        for row in loop(rows):
+            (source + (row + PANEL) * stride).prefetch(strip_width(self.start.dtype))
+            for lanes in vectors(self.columns, self.start.dtype):
+                self.at(row, lift(lanes.start)).store((source + row * stride)[lanes])
+
+    def fill_transposed(self, source: Pointer, stride: Value, rows: Value) -> None:
+        """From `[columns, rows]`. The height must be a multiple of `PANEL`."""
+        for column in loop(0, self.columns, PANEL):
+            count = minimum(self.columns - column, PANEL)
+            copy_transposed(self.at(0, column), lift(PANEL), source + column * stride, stride, count, rows)
+
+
+@subroutine
+def copy_transposed(
+    out: Pointer, out_stride: Value, source: Pointer, stride: Value, rows: Value, columns: Value
+) -> None:
+    """`rows` and `columns` are the source's. `out` is padded to whole vectors both ways."""
+    side = lanes_of(out.dtype)
+    for top in loop(0, rows, side):
+        sources = [source + minimum(top + row, rows - 1) * stride for row in range(side)]
+        for lanes in vectors(columns, out.dtype):
+            for row, vector in enumerate(transpose([each[lanes] for each in sources])):
+                (out + (lanes.start + row) * out_stride)[Lanes(top, side)] = vector
