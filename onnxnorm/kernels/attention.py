@@ -27,11 +27,11 @@ from ..jit import (
 from ..ops.schema import PANEL
 from .activations import LOG2_E, exp2
 from .blocks import Broadcast
-from .gemm import TASK_WORK, WANTED_TASKS, tiles
+from .gemm import TASK_WORK, WANTED_TASKS
 from .panels import Panels
 from .plan import UNROLL
 from .resources import Resources
-from .tile import multiply_tile, strip_width
+from .tile import multiply_tile, strip_width, tallest_tile, tiles
 
 TILES = 4  # of queries that pass under each strip of K and V
 TASK_QUERIES = 192  # fewer would not repay a task's own packing of K and V
@@ -79,7 +79,7 @@ def attend(resources: Resources, job: Attention, q: Heads, k: Heads, v: Heads, m
     for task in parallel(resources.pool, heads * parts, worthwhile):
         head, first = task // parts, task % parts * share
         q, k, v, mask, y = (each.of(head // job.heads, head % job.heads) for each in (q, k, v, mask, y))
-        with resources.borrow(dtype, k_size + v_size + (band + tallest) * stride) as scratch:
+        with resources.borrow(dtype, k_size + v_size + (band + tallest_tile()) * stride) as scratch:
             keys, values = Panels(scratch, k_height, job.keys), Panels(scratch + k_size, job.keys, job.width)
             scores = scratch + k_size + v_size
             keys.fill_transposed(k.data, k.row, job.depth)
@@ -87,14 +87,14 @@ def attend(resources: Resources, job: Attention, q: Heads, k: Heads, v: Heads, m
             stop = minimum(first + share, job.queries)
             for top in loop(first, stop, band):
                 count = minimum(stop - top, band)
-                for row, rows, column, columns in _patches(count, job.keys, strip):
+                for row, rows, column, columns in _patches(count, job.keys, dtype):
                     out, left = scores + row * stride + column, q.at(top + row)
                     multiply_tile(
                         out, stride, left, q.row, rows, columns, job.depth, *_NO_PREFETCH, *keys.strip(column)
                     )
                 shares = _softmax(job, scores, stride, count, mask._replace(data=mask.at(top)))
-                tile = stack(dtype, tallest * strip)
-                for row, rows, column, columns in _patches(count, job.width, strip):
+                tile = stack(dtype, tallest_tile() * strip)
+                for row, rows, column, columns in _patches(count, job.width, dtype):
                     left, right = scores + row * stride, values.strip(column)
                     multiply_tile(
                         tile, lift(strip), left, stride, rows, columns, job.keys, *_NO_PREFETCH, *right
@@ -108,10 +108,11 @@ def attend(resources: Resources, job: Attention, q: Heads, k: Heads, v: Heads, m
 _NO_PREFETCH = (lift(0), lift(0))
 
 
-def _patches(rows: Value, columns: Value, strip: int) -> Iterator[tuple[Value, Value, Value, Value]]:
-    for column in loop(0, columns, strip):
-        for row, height in tiles(lift(0), rows):
-            yield row, height, column, minimum(columns - column, strip)
+def _patches(rows: Value, columns: Value, dtype: str) -> Iterator[tuple[Value, Value, Value, Value]]:
+    for column in loop(0, columns, strip_width(dtype)):
+        used = minimum(columns - column, strip_width(dtype))
+        for row, height in tiles(0, rows, used, dtype):
+            yield row, height, column, used
 
 
 def _softmax(job: Attention, scores: Pointer, stride: Value, rows: Value, mask: Heads) -> Pointer:

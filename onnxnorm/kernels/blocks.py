@@ -26,13 +26,21 @@ from ..jit import (
     minimum,
     parallel,
     round_up,
+    size_of,
     stack,
     vectors,
     when,
     whole_vectors,
 )
-from .axes import Strides
+from .axes import Axes, Strides
 from .plan import MAX_SLOTS, UNROLL, Piece, Plan
+
+CACHE_BYTES = 16 << 20
+
+
+def exceeds_cache(axes: Axes, output: Pointer) -> Value:
+    """Whether caching the output would only push the input out."""
+    return axes.size() * size_of(output.dtype) >= CACHE_BYTES
 
 
 class Broadcast(NamedTuple):
@@ -56,6 +64,7 @@ class Site:
     offsets: Strides
     strides: Strides
     set: int | Lanes  # into the block's per-set arrays
+    strand: Value
 
     @property
     def first(self) -> Broadcast:
@@ -87,6 +96,7 @@ Terms = Callable[[Site], Sequence[Value]]
 @dataclass
 class Block(ABC):
     plan: Plan
+    strand: Value
     origin: Strides
     count: Number = 1  # of slots
     capacity = 1
@@ -132,7 +142,7 @@ class Block(ABC):
         share = ceil_div(plan.pieces, plan.slices)
         for index in parallel(plan.resources.pool, plan.slices, lift(True)):
             numbers = loop(index * share, minimum((index + 1) * share, plan.pieces))
-            yield index, (plan.piece(number, self.origin) for number in numbers)
+            yield index, (plan.piece(number, self.origin, self.strand + index) for number in numbers)
 
     def anticipate(self, at: Site, pointer: Pointer, busy: bool) -> None:
         """Prefetches the next block. For a large one that pays only if arithmetic keeps the core `busy`."""
@@ -144,7 +154,7 @@ class Block(ABC):
         """Indices that cover the per-set arrays."""
 
     @abstractmethod
-    def save(self, results: Pointer, values: Pointer, every_slot: bool = False) -> None:
+    def save(self, results: Pointer, values: Pointer) -> None:
         """Copies a per-set array to its place among the results of all sets, if those are wanted."""
 
     def restore(self, results: Pointer, values: Pointer) -> None:
@@ -165,7 +175,7 @@ class Along(Block):
     def slots(self) -> Iterator[int]:
         yield 0
 
-    def save(self, results: Pointer, values: Pointer, every_slot: bool = False) -> None:
+    def save(self, results: Pointer, values: Pointer) -> None:
         with when(results.present):
             results[lift(self.origin.result)] = values[0]
 
@@ -174,7 +184,7 @@ class Along(Block):
         for row in loop(piece.rows):
             offsets = piece.origin.after(row, plan.rows.strides).opaque()
             for lanes in vectors(piece.length, plan.dtype, UNROLL):
-                yield Site(lanes, offsets, plan.run.strides, 0)
+                yield Site(lanes, offsets, plan.run.strides, 0, piece.strand)
 
     def _add(self, piece: Piece, terms: Terms, totals: list[Pointer]) -> None:
         for total, part in zip(totals, self._piece_sums(piece, len(totals), terms), strict=True):
@@ -213,7 +223,7 @@ class SmallAlong(Along):
 
     @property
     def _whole(self) -> Piece:
-        return Piece(self.origin, self.plan.rows.size, self.plan.run.size)
+        return Piece(self.origin, self.plan.rows.size, self.plan.run.size, self.strand)
 
 
 class Across(Block):
@@ -224,10 +234,10 @@ class Across(Block):
     def slots(self) -> Iterator[Lanes]:
         return whole_vectors(self.count, self.wide)
 
-    def save(self, results: Pointer, values: Pointer, every_slot: bool = False) -> None:
+    def save(self, results: Pointer, values: Pointer) -> None:
         span = self.plan.span
         with when(results.present):
-            for pooled in [False] if every_slot else branch(span > 1):
+            for pooled in branch(span > 1):
                 if pooled:
                     for index in loop(self.count // span):
                         results[self.origin.result // span + index] = values[index * span]
@@ -263,16 +273,24 @@ class Across(Block):
                 total[lanes._replace(mask=None)] += lanes.only(partial.value).to(self.wide)
 
     def _site(self, piece: Piece, row: Value, lanes: Lanes) -> Site:
-        return Site(lanes, piece.origin.after(row, self.plan.rows.strides), self.plan.sets.strides, lanes)
+        return Site(
+            lanes,
+            piece.origin.after(row, self.plan.rows.strides),
+            self.plan.sets.strides,
+            lanes,
+            piece.strand,
+        )
 
 
 def blocks(plan: Plan) -> Iterator[Block]:
     """Runs over all sets, in parallel. The loop's body is written once for each kind of block."""
-    for origin, count in plan.batches():
+    for strand, origin, count in plan.batches():
         for across in branch(plan.across):
             if across:
-                yield Across(plan, origin, count)
+                yield Across(plan, strand, origin, count)
                 continue
             for small in branch(plan.pieces == 1):
                 for slot in loop(count):
-                    yield (SmallAlong if small else Along)(plan, origin.after(slot, plan.sets.strides))
+                    yield (SmallAlong if small else Along)(
+                        plan, strand, origin.after(slot, plan.sets.strides)
+                    )

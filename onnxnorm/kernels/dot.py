@@ -2,7 +2,7 @@
 
 from ..jit import Pointer
 from .axes import Axes
-from .blocks import blocks
+from .blocks import blocks, exceeds_cache
 from .plan import Plan
 from .resources import Resources
 
@@ -21,7 +21,10 @@ def reduce_dot_grad(
     resources: Resources, axes: Axes, dz: Pointer, x: Pointer, y: Pointer, dx: Pointer, dy: Pointer
 ) -> None:
     """`dz` is the axes' first broadcast tensor."""
+    past_cache = exceeds_cache(axes, dx)
     for block in blocks(Plan(resources, axes, x.arithmetic)):
         for at in block.elements():
             gradient = dz[at.first]
-            dx[at], dy[at] = y[at] * gradient, x[at] * gradient
+            of_x, of_y = y[at] * gradient, x[at] * gradient
+            at.write(dx, of_x, past_cache)
+            at.write(dy, of_y, past_cache)

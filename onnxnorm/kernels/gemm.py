@@ -20,7 +20,6 @@ from ..jit import (
     lanes_of,
     lift,
     loop,
-    loop_while,
     maximum,
     minimum,
     parallel,
@@ -34,12 +33,13 @@ from ..ops.schema import BLOCK, PANEL
 from .epilogue import Epilogue, Patch
 from .operands import Left, Matrix, Packed, QuantizedLeft, Shape, Strip
 from .resources import Resources
-from .tile import multiply_tile, strip_width
+from .tile import multiply_tile, strip_width, tallest_tile, tiles
 
 MOST_TILES = 32  # that pass under one block of W
-FEWEST_TILES = 8
+FEWEST_TILES = 8  # unless W is so small that reading it again costs nothing
+CACHED_WEIGHTS = 1 << 16
 WANTED_TASKS = 16
-TASK_WORK = 1 << 19  # multiplications that are worth handing to another thread
+TASK_WORK = 1 << 18  # multiplications that are worth handing to another thread
 STREAMING_ROWS = 4  # fewer rows take as long as this many: reading W is the work
 
 
@@ -58,7 +58,7 @@ def gemm(resources: Resources, shape: Shape, left: Left, right: Packed | Matrix,
         slab = shape._replace(rows=minimum(shape.rows - first, left.slab))
         left.prepare(first, slab.rows)
         for task in _tasks(resources, slab, width):
-            sums = stack(dtype, MOST_TILES * tallest * width)
+            sums = stack(dtype, (MOST_TILES * tallest + tallest_tile()) * width)
             # The tiles share out the prefetching of the next block. A lone one leaves it to the hardware.
             sharing = ceil_div(task.bottom - task.top, tallest)
             pace = select(sharing > 1, ceil_div(PANEL * size_of(right.w.dtype), sharing), 0)
@@ -66,10 +66,10 @@ def gemm(resources: Resources, shape: Shape, left: Left, right: Packed | Matrix,
                 for k in loop(0, maximum(shape.depth, 1), BLOCK):
                     strip, last = right.strip(shape, column, k), k + BLOCK >= shape.depth
                     ahead = Variable(select(sharing > 1, strip.following, 0))
-                    for row, rows in tiles(task.top, task.bottom):
+                    for row, rows in tiles(task.top, task.bottom, strip.columns, dtype):
                         totals = sums + (row - task.top) * width
                         patch = Patch(first + row, rows, column, strip.columns, shape.columns)
-                        with when(last):
+                        with when(last & (shape.columns > width)):
                             epilogue.prefetch(patch)
                         _add_block(totals, left, row, rows, k, strip, ahead.value, pace)
                         ahead.value += pace * strip.words
@@ -80,8 +80,11 @@ def gemm(resources: Resources, shape: Shape, left: Left, right: Packed | Matrix,
 def _tasks(resources: Resources, shape: Shape, width: int) -> Iterator[Task]:
     tallest = current_target().tile[0]
     layers, strips = ceil_div(shape.rows, tallest), ceil_div(shape.columns, width)
-    for_threads = clamp(layers // FEWEST_TILES, 1, ceil_div(WANTED_TASKS, strips))
-    height = round_up(ceil_div(shape.rows, maximum(for_threads, ceil_div(layers, MOST_TILES))), tallest)
+    fewest = select(shape.depth * shape.columns <= CACHED_WEIGHTS, 2, FEWEST_TILES)
+    for_threads = clamp(layers // fewest, 1, ceil_div(WANTED_TASKS, strips))
+    height = round_up(
+        ceil_div(shape.rows, maximum(for_threads, ceil_div(layers, MOST_TILES))), tallest_tile()
+    )
     strip_work = maximum(minimum(height, shape.rows), STREAMING_ROWS) * (shape.depth + PANEL) * width
     breadth = ceil_div(TASK_WORK, strip_work) * width
     down, across = ceil_div(shape.rows, height), ceil_div(shape.columns, breadth)
@@ -90,21 +93,11 @@ def _tasks(resources: Resources, shape: Shape, width: int) -> Iterator[Task]:
         yield Task(top, minimum(top + height, shape.rows), start, minimum(start + breadth, shape.columns))
 
 
-def tiles(first: Value, stop: Value) -> Iterator[tuple[Value, Value]]:
-    """The first row and the height of each tile. The last two share what is left, so neither is very flat."""
-    tallest, top = current_target().tile[0], Variable(first)
-    with loop_while(lambda: top.value < stop):
-        left = stop - top.value
-        rows = select(left <= tallest, left, minimum(ceil_div(left, 2), tallest))
-        yield top.value, rows
-        top.value += rows
-
-
 def _add_block(
     totals: Pointer, left: Left, row: Value, rows: Value, k: Value, strip: Strip, ahead: Value, pace: Value
 ) -> None:
     width, lanes = strip_width(totals.dtype), lanes_of(totals.dtype)
-    tile = stack(left.rows.dtype, current_target().tile[0] * width)
+    tile = stack(left.rows.dtype, tallest_tile() * width)
     out = tile if strip.steps else tile.where(k > 0, totals)
     x = left.rows + row * left.stride + k // left.per_word
     multiply_tile(
@@ -121,4 +114,6 @@ def _add_block(
     else:
         with when(k > 0):
             for index in loop(rows):
-                totals[Lanes(index * width, width)] += tile[Lanes(index * width, width)]
+                for whole in branch(strip.columns > lanes):
+                    at = Lanes(index * width, width if whole else lanes)
+                    totals[at] += tile[at]

@@ -10,21 +10,20 @@ from ..jit import (
     Value,
     Variable,
     choose,
-    loop,
     loop_while,
     maximum,
+    minimum,
     select,
-    size_of,
     stack,
     when,
 )
 from .activations import ACTIVATIONS, COSTLY
-from .axes import Axes, Axis, Strides
-from .blocks import Block, Site, blocks
+from .axes import Axes
+from .blocks import Block, Site, blocks, exceeds_cache
 from .plan import PIECE, Plan
 from .resources import Resources
+from .tally import Tally
 
-CACHE_BYTES = 16 << 20  # an output this large would only push its input out of the last cache
 MAX_ATTEMPTS = 4  # a constant set needs three to land on its value exactly
 
 
@@ -73,7 +72,7 @@ def layer_norm(
     activation: str,
 ) -> None:
     x, scale, bias = norm.x, _or_constant(norm.scale, 1.0), _or_constant(bias, -0.0)
-    past_cache = norm.axes.size() * size_of(y.dtype) >= CACHE_BYTES
+    past_cache = exceeds_cache(norm.axes, y)
 
     def source(at: Site) -> Value:
         return choose(residual.present, lambda: x[at] + residual[at], lambda: x[at])
@@ -99,61 +98,46 @@ def layer_norm_grad(
     resources: Resources, norm: Norm, dy: Pointer, dx: Pointer, dscale: Pointer, dbias: Pointer
 ) -> None:
     """`dscale` and `dbias` follow the axes' first and second strides, even where there is no Scale."""
-    dtype = norm.x.arithmetic
-    plan = Plan(resources, norm.axes, dtype)
-    saved = Standardiser(*(resources.allocate(dtype, plan.slots) for _ in Standardiser._fields))
-
-    def scaled(at: Site) -> Value:
-        return choose(norm.scale.present, lambda: dy[at] * norm.scale[at.first], lambda: dy[at])
+    x, past_cache = norm.x, exceeds_cache(norm.axes, dx)
+    of_scale, of_bias = Tally(norm.axes, "first", dscale), Tally(norm.axes, "second", dbias)
+    plan = Plan(resources, norm.axes, x.arithmetic, minimum(of_scale.affordable, of_bias.affordable))
+    of_scale.reserve(plan)
+    of_bias.reserve(plan)
 
     for block in blocks(plan):
         standardise = _standardiser(block, _given_or_measured(block, norm), norm.epsilon)
-        for everywhere, here in zip(saved, standardise, strict=True):
-            block.save(everywhere, here, every_slot=True)
-        with when(dx.present):
-            _input_grad(block, norm, standardise, scaled, dx)
-    _parameter_grads(resources, norm, plan.span, saved, dy, dscale, dbias)
+
+        def factors(at: Site, standardise: Standardiser = standardise) -> tuple[Value, Value]:
+            g = choose(norm.scale.present, lambda: dy[at] * norm.scale[at.first], lambda: dy[at])
+            return g, standardise(x[at], at.set)
+
+        mean_g, mean_gn = _gradient_means(block, factors, norm.center)
+        for at in block.elements():
+            (g, n), upstream = factors(at), dy[at]
+            block.anticipate(at, x, busy=False)
+            block.anticipate(at, dy, busy=False)
+            of_scale.add(at, upstream * n)
+            of_bias.add(at, upstream)
+            with when(dx.present):
+                at.write(
+                    dx, (g - mean_g[at.set] - n * mean_gn[at.set]) * standardise.inv_std[at.set], past_cache
+                )
+    of_scale.finish(plan)
+    of_bias.finish(plan)
 
 
-def _input_grad(
-    block: Block, norm: Norm, standardise: Standardiser, scaled: Callable[[Site], Value], dx: Pointer
-) -> None:
+def _gradient_means(
+    block: Block, factors: Callable[[Site], tuple[Value, Value]], center: Value
+) -> tuple[Pointer, Pointer]:
     def terms(at: Site) -> tuple[Value, Value]:
-        g = scaled(at)
-        return g, g * standardise(norm.x[at], at.set)
+        g, n = factors(at)
+        return g, g * n
 
     sum_g, sum_gn = block.sums(2, terms)
-    mean_g, mean_gn, size = block.per_set(), block.per_set(), block.plan.set_size.to(block.wide)
+    mean_g, mean_gn, per_element = block.per_set(), block.per_set(), 1 / block.plan.set_size.to(block.wide)
     for i in block.slots():
-        mean_g[i] = select(norm.center, sum_g[i] / size, 0)
-        mean_gn[i] = sum_gn[i] / size
-    for at in block.elements():
-        n = standardise(norm.x[at], at.set)
-        dx[at] = (scaled(at) - mean_g[at.set] - n * mean_gn[at.set]) * standardise.inv_std[at.set]
-
-
-def _parameter_grads(
-    resources: Resources,
-    norm: Norm,
-    span: Value,
-    saved: Standardiser,
-    dy: Pointer,
-    dscale: Pointer,
-    dbias: Pointer,
-) -> None:
-    """Sums over the axes along which the parameters repeat: once for each shape that they have."""
-    alike = Variable(True)
-    for axis in norm.axes.each():
-        alike.value &= axis.strides.first == axis.strides.second
-    for turn in loop(select(dscale.present | dbias.present, select(alike.value, 1, 2), 0)):
-        axes = Axes()
-        for size, (dense, per_set, of_scale, of_bias) in norm.axes.each():
-            per_slot = select(dense < span, dense, per_set * span)
-            axes.append(Axis(size, Strides(dense, select(turn == 0, of_scale, of_bias), per_slot)))
-        for block in blocks(Plan(resources, axes, norm.x.arithmetic)):
-            sum_dyn, sum_dy = block.sums(2, lambda at: (dy[at] * saved(norm.x[at], at.first), dy[at]))
-            block.save(dscale.where(turn == 0, Pointer(None)), sum_dyn)
-            block.save(dbias.where(alike.value | (turn == 1), Pointer(None)), sum_dy)
+        mean_g[i], mean_gn[i] = select(center, sum_g[i] * per_element, 0), sum_gn[i] * per_element
+    return mean_g, mean_gn
 
 
 def _measure(block: Block, source: Callable[[Site], Value], center: Value, moments: Moments) -> None:

@@ -42,6 +42,7 @@ class Piece(NamedTuple):
     origin: Strides
     rows: Value
     length: Value
+    strand: Value
 
 
 class Plan:
@@ -49,9 +50,13 @@ class Plan:
 
     Where a set has only short runs of the contiguous axis, as in a channels-last group norm, each of the
     `span` positions in a run gets a *slot* that is walked like a set, and the slots' sums are pooled.
+
+    A *strand* is a part of the walk that one thread does in order. There are `strands` of them.
     """
 
-    def __init__(self, resources: Resources, axes: Axes, dtype: str) -> None:
+    def __init__(
+        self, resources: Resources, axes: Axes, dtype: str, most_strands: Value | None = None
+    ) -> None:
         self.resources, self.dtype = resources, dtype
         axes = axes.merged()
         self.span = _pool_short_runs(axes)
@@ -59,7 +64,7 @@ class Plan:
         self.kept, self.summed = _partition(axes, self.across)
         self.sets, self.run, self.rows = self.kept[0], self.summed[0], self.summed[1]
         slot_size = self.summed.size()
-        self.set_size, self.slots = slot_size * self.span, self.kept.size()
+        self.set_size, self._size = slot_size * self.span, slot_size * self.kept.size()
 
         self._piece_rows = select(self.across, PIECE_ROWS, PIECE // minimum(self.run.size, PIECE))
         self._run_cuts = ceil_div(self.run.size, PIECE)
@@ -73,6 +78,13 @@ class Plan:
         self._batches = self._set_cuts * self.kept.size(1)
         shared = clamp(self._batch_size // (2 * TASK), 1, minimum(self.pieces, MAX_SLICES))
         self.slices = select(self._batches < FEW_BATCHES, shared, 1)
+        self._per_task = ceil_div(TASK, self._batch_size)
+        if most_strands is not None:
+            self.slices = minimum(self.slices, most_strands)
+            self._per_task = maximum(self._per_task, ceil_div(self._batches, most_strands))
+        self._per_task = select(self.slices > 1, self._batches, self._per_task)
+        self._tasks = ceil_div(self._batches, self._per_task)
+        self.strands = self._tasks * self.slices
         self.partials = resources.allocate("float64", select(self.slices > 1, self.slices * 2 * MAX_SLOTS, 0))
 
     def _slots_in_cache(self, slot_size: Value) -> Value:
@@ -80,19 +92,17 @@ class Plan:
         slots = select(slots == 0, MAX_SLOTS, slots)  # none would fit, so at least stream well
         return maximum(minimum(slots, MAX_SLOTS) // self.span, 1) * self.span
 
-    def batches(self) -> Iterator[tuple[Strides, Value]]:
-        """The origin and count of neighbouring slots, in parallel unless the threads share each batch."""
-        per_task = ceil_div(TASK, self._batch_size)
-        worthwhile = (self.slices == 1) & (self.slots * self.summed.size() >= 2 * TASK)
-        for task in parallel(self.resources.pool, ceil_div(self._batches, per_task), worthwhile):
-            for index in loop(task * per_task, minimum((task + 1) * per_task, self._batches)):
+    def batches(self) -> Iterator[tuple[Value, Strides, Value]]:
+        """The strand, origin and count of neighbouring slots; in parallel unless the threads share each batch."""
+        for task in parallel(self.resources.pool, self._tasks, self._size >= 2 * TASK):
+            for index in loop(task * self._per_task, minimum((task + 1) * self._per_task, self._batches)):
                 first = index % self._set_cuts * self._batch_slots
                 origin = self.kept.locate(
                     index // self._set_cuts, 1, Strides().after(first, self.sets.strides)
                 )
-                yield origin, minimum(self.sets.size - first, self._batch_slots)
+                yield task, origin, minimum(self.sets.size - first, self._batch_slots)
 
-    def piece(self, number: Value, origin: Strides) -> Piece:
+    def piece(self, number: Value, origin: Strides, strand: Value) -> Piece:
         outer = number // self._run_cuts
         start, row = number % self._run_cuts * PIECE, outer % self._row_cuts * self._piece_rows
         origin = origin.after(start, self.run.strides).after(row, self.rows.strides)
@@ -100,6 +110,7 @@ class Plan:
             self.summed.locate(outer // self._row_cuts, 2, origin),
             minimum(self.rows.size - row, self._piece_rows),
             minimum(self.run.size - start, PIECE),
+            strand,
         )
 
 

@@ -1,17 +1,21 @@
 """The micro-kernel: a few rows of X times a strip of W, summed in registers."""
 
+from collections.abc import Iterator
 from itertools import product
 
 from ..jit import (
+    Number,
     Pointer,
     Value,
     Variable,
     cases,
+    ceil_div,
     current_target,
     dot_pairs,
     lanes_of,
     lift,
     loop,
+    loop_while,
     minimum,
     select,
     size_of,
@@ -22,6 +26,22 @@ from ..ops.schema import PANEL
 
 def strip_width(dtype: str) -> int:
     return current_target().tile[1] * lanes_of(dtype)
+
+
+def tallest_tile() -> int:
+    """A tile one vector wide is twice as tall as the others, to have enough sums in flight."""
+    return 2 * current_target().tile[0]
+
+
+def tiles(first: Number, stop: Value, columns: Value, dtype: str) -> Iterator[tuple[Value, Value]]:
+    """The first row and the height of each tile. The last two share what is left, so neither is very flat."""
+    top = Variable(first)
+    tallest = select(columns <= lanes_of(dtype), tallest_tile(), current_target().tile[0])
+    with loop_while(lambda: top.value < stop):
+        left = stop - top.value
+        rows = select(left <= tallest, left, minimum(ceil_div(left, 2), tallest))
+        yield top.value, rows
+        top.value += rows
 
 
 @subroutine
@@ -46,24 +66,24 @@ def multiply_tile(
     # Few columns take a narrow tile of full height, unless the wide one of just their height is less work.
     shapes = [(height, widest) for height in range(1, tallest + 1)]
     choice = rows - 1
-    for width in sorted({widest // 2, 1}, reverse=True):
-        narrower = (columns <= width * lanes) & (rows * widest > tallest * width)
+    for height, width in [*((tallest, width) for width in range(widest - 1, 1, -1)), (tallest_tile(), 1)]:
+        narrower = (columns <= width * lanes) & ((rows * widest > height * width) | (rows > tallest))
         choice = select(narrower, len(shapes), choice)
-        shapes.append((tallest, width))
+        shapes.append((height, width))
 
     for chosen in cases(choice, range(len(shapes))):
         height, width = shapes[chosen]
         left = [x + (row if width == widest else minimum(rows - 1, row)) * x_stride for row in range(height)]
-        sums = [[Variable(lift(0, x.dtype, lanes)) for _ in w] for _ in left]
+        sums = [[Variable(lift(0, x.dtype, lanes)) for _ in range(width)] for _ in left]
         for k in loop(depth):
             right = [(vector + k * PANEL).load(lanes) for vector in w[:width]]
             for vector in w[: width : max(1, 64 // (lanes * size_of(w[0].dtype)))]:
                 (vector.view("int8") + ahead + k * pace).prefetch()
             for row, totals in zip(left, sums, strict=True):
                 element = lift(row[k], lanes=lanes)
-                for total, weights in zip(totals, right, strict=False):
+                for total, weights in zip(totals, right, strict=True):
                     total.value = _multiply_add(total.value, element, weights)
-        for down, across in product(range(height), range(widest)):
+        for down, across in product(range(height), range(width)):
             (out + down * out_stride + across * lanes).store(sums[down][across].value)
 
 

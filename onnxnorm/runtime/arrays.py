@@ -1,6 +1,7 @@
 """Calls an operator on NumPy arrays, without onnxruntime."""
 
 import ctypes
+import math
 import struct
 from collections.abc import Sequence
 from functools import lru_cache
@@ -11,6 +12,7 @@ import numpy as np
 
 from ..errors import OnnxNormError
 from ..jit import Target
+from ..jit.memory import CACHE_LINE
 from ..ops.schema import MAX_RANK, Attribute, Operator
 from . import attributes
 from .abi import ABSENT, MAX_INPUTS, Call, Setting
@@ -18,6 +20,7 @@ from .compiled import address_of, target
 from .signatures import Signature
 
 _HEAD = struct.Struct("PPPPP" + "PqP" * MAX_INPUTS)  # abi.Call up to its last input
+_WORTH_ALIGNING = 256 << 10
 _NO_INPUT = (0, ABSENT, 0)
 # After the header of every object, an ndarray has just what an abi.Input holds: NumPy's C API fixes that.
 _ARRAY = struct.Struct(f"{object.__basicsize__}xPiP")
@@ -60,7 +63,7 @@ def _output(outputs: list[Any], index: int, dims: Any, rank: int, data: int) -> 
     """Replaces a dtype in `outputs` with the array, or with the error: none can cross native code."""
     try:
         if outputs[index] is not None:
-            array = outputs[index] = np.empty(dims[:rank], outputs[index])
+            array = outputs[index] = _empty(dims[:rank], outputs[index])
             if array.size:
                 ctypes.c_void_p.from_address(data).value = _ARRAY.unpack(_object_at(id(array)))[0]
     except BaseException as error:
@@ -68,6 +71,15 @@ def _output(outputs: list[Any], index: int, dims: Any, rank: int, data: int) -> 
 
 
 _OUTPUT = ctypes.cast(_output, ctypes.c_void_p).value
+
+
+def _empty(shape: list[int], dtype: np.dtype) -> np.ndarray:
+    """A large array starts on a cache line, so that no vector stored to it straddles two."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < _WORTH_ALIGNING:
+        return np.empty(shape, dtype)
+    room = np.empty(size + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, room, -room.ctypes.data % CACHE_LINE)
 
 
 @lru_cache(maxsize=1024, typed=True)

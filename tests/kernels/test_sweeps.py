@@ -2,7 +2,6 @@
 
 import itertools
 from functools import partial
-from types import SimpleNamespace
 
 import guarded
 import ml_dtypes
@@ -28,8 +27,7 @@ def check(monkeypatch):
 
     def run(name, *inputs, tolerance=None, **attributes):
         at_end, dtype = next(sides), inputs[0].dtype.name
-        allocator = SimpleNamespace(**vars(np) | {"empty": lambda *like: guarded.empty(*like, at_end)})
-        monkeypatch.setattr(arrays, "np", allocator)
+        monkeypatch.setattr(arrays, "_empty", partial(guarded.empty, at_end=at_end))
         signature = Signature(OPERATORS[name], dtype, quantized=inputs[1].dtype == np.int16)
         found = arrays.run(signature, [guarded.copy(each, at_end) for each in inputs], (), **attributes)
         for ours, expected in zip(found, reference.BY_OPERATOR[name](*inputs, **attributes), strict=True):

@@ -1,0 +1,67 @@
+"""Sums a value over the axes along which a broadcast tensor repeats, during a walk that has other business."""
+
+from ..jit import (
+    Lanes,
+    Pointer,
+    Value,
+    Variable,
+    branch,
+    lanes_of,
+    libc,
+    lift,
+    maximum,
+    select,
+    size_of,
+    when,
+)
+from .axes import Axes, DenseAxes
+from .blocks import Site
+from .dot import reduce_sum
+from .plan import Plan
+
+ADDITIONS = 32  # to each partial sum, at least, so that merging them is cheap beside the walk
+
+
+class Tally:
+    """Each strand of the walk adds to its own copy of the tensor, and the copies are summed at the end.
+
+    Where the tensor repeats along the vectors, a copy holds a whole vector for each of its elements.
+    """
+
+    def __init__(self, axes: Axes, tensor: str, result: Pointer) -> None:
+        """`tensor` is "first" or "second". `result` may be null."""
+        self._tensor, self._result = tensor, result
+        self._width = lanes_of(result.arithmetic)
+        count, innermost = Variable(1), Variable(-1)
+        for size, strides in axes.each():
+            stride = getattr(strides, tensor)
+            count.value *= select(stride == 0, 1, size)
+            innermost.value = select((innermost.value < 0) & (size > 1), stride, innermost.value)
+        self._count, self._spread = count.value, select(innermost.value == 1, 1, self._width)
+        self.affordable = maximum(axes.size() // (self._count * self._spread * ADDITIONS), 1)
+        """How many strands there may be."""
+
+    def reserve(self, plan: Plan) -> None:
+        size = select(self._result.present, plan.strands * self._count * self._spread, 0)
+        self._copies = plan.resources.allocate(plan.dtype, size)
+        with when(self._copies.present):
+            libc("memset", "address", self._copies, lift(0, "int32"), size * size_of(plan.dtype))
+
+    def add(self, at: Site, value: Value) -> None:
+        with when(self._copies.present):
+            place = (
+                self._copies + (at.strand * self._count + getattr(at.offsets, self._tensor)) * self._spread
+            )
+            for repeats in branch(self._spread > 1):
+                if repeats:
+                    place[Lanes(0, self._width)] += at.lanes.only(value).fold(lanes=self._width)
+                else:
+                    place[at.lanes] += value
+
+    def finish(self, plan: Plan) -> None:
+        with when(self._copies.present):
+            axes = DenseAxes()
+            axes.enclose(self._spread, kept=False)
+            axes.enclose(self._count, kept=True)
+            axes.enclose(plan.strands, kept=False)
+            reduce_sum(plan.resources, axes, self._copies, self._result)
