@@ -157,10 +157,9 @@ class Block(ABC):
     def save(self, results: Pointer, values: Pointer) -> None:
         """Copies a per-set array to its place among the results of all sets, if those are wanted."""
 
+    @abstractmethod
     def restore(self, results: Pointer, values: Pointer) -> None:
         """The reverse of `save`."""
-        for slot in loop(self.count):
-            values[slot] = results[(self.origin.result + slot) // self.plan.span]
 
     @abstractmethod
     def _sites(self, piece: Piece) -> Iterator[Site]: ...
@@ -178,6 +177,9 @@ class Along(Block):
     def save(self, results: Pointer, values: Pointer) -> None:
         with when(results.present):
             results[lift(self.origin.result)] = values[0]
+
+    def restore(self, results: Pointer, values: Pointer) -> None:
+        values[0] = results[lift(self.origin.result)]
 
     def _sites(self, piece: Piece) -> Iterator[Site]:
         plan = self.plan
@@ -244,6 +246,10 @@ class Across(Block):
                 else:
                     for lanes in vectors(self.count, self.plan.dtype):
                         (results + self.origin.result)[lanes] = values[lanes]
+
+    def restore(self, results: Pointer, values: Pointer) -> None:
+        for slot in loop(self.count):
+            values[slot] = results[(self.origin.result + slot) // self.plan.span]
 
     def sums(self, count: int, terms: Terms) -> list[Pointer]:
         totals, span = super().sums(count, terms), self.plan.span

@@ -22,7 +22,7 @@ from .axes import Axes
 from .blocks import Block, Site, blocks, exceeds_cache
 from .plan import PIECE, Plan
 from .resources import Resources
-from .tally import Tally
+from .tally import Tally, finish
 
 MAX_ATTEMPTS = 4  # a constant set needs three to land on its value exactly
 
@@ -114,16 +114,15 @@ def layer_norm_grad(
         mean_g, mean_gn = _gradient_means(block, factors, norm.center)
         for at in block.elements():
             (g, n), upstream = factors(at), dy[at]
-            block.anticipate(at, x, busy=False)
-            block.anticipate(at, dy, busy=False)
+            block.anticipate(at, x, busy=True)
+            block.anticipate(at, dy, busy=True)
             of_scale.add(at, upstream * n)
             of_bias.add(at, upstream)
             with when(dx.present):
                 at.write(
                     dx, (g - mean_g[at.set] - n * mean_gn[at.set]) * standardise.inv_std[at.set], past_cache
                 )
-    of_scale.finish(plan)
-    of_bias.finish(plan)
+    finish(plan, of_scale, of_bias)
 
 
 def _gradient_means(

@@ -93,7 +93,7 @@ class Plan:
         return maximum(minimum(slots, MAX_SLOTS) // self.span, 1) * self.span
 
     def batches(self) -> Iterator[tuple[Value, Strides, Value]]:
-        """The strand, origin and count of neighbouring slots; in parallel unless the threads share each batch."""
+        """The strand, origin and count of neighbouring slots: in parallel, unless each is sliced."""
         for task in parallel(self.resources.pool, self._tasks, self._size >= 2 * TASK):
             for index in loop(task * self._per_task, minimum((task + 1) * self._per_task, self._batches)):
                 first = index % self._set_cuts * self._batch_slots

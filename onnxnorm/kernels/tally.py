@@ -1,4 +1,6 @@
-"""Sums a value over the axes along which a broadcast tensor repeats, during a walk that has other business."""
+"""Sums a value over the axes along which a broadcast tensor repeats, during a walk with other business."""
+
+from functools import partial
 
 from ..jit import (
     Lanes,
@@ -9,6 +11,7 @@ from ..jit import (
     lanes_of,
     libc,
     lift,
+    loop,
     maximum,
     select,
     size_of,
@@ -58,10 +61,20 @@ class Tally:
                 else:
                     place[at.lanes] += value
 
-    def finish(self, plan: Plan) -> None:
-        with when(self._copies.present):
+    @property
+    def _state(self) -> tuple[Value, ...]:
+        return self._copies.address, self._result.address, self._spread, self._count
+
+
+def finish(plan: Plan, first: Tally, second: Tally) -> None:
+    """Writes both results: in a loop, so that one copy of the code serves."""
+    for turn in loop(2):
+        copies, result, spread, count = map(partial(select, turn == 0), first._state, second._state)
+        with when(Pointer(copies).present):
             axes = DenseAxes()
-            axes.enclose(self._spread, kept=False)
-            axes.enclose(self._count, kept=True)
+            axes.enclose(spread, kept=False)
+            axes.enclose(count, kept=True)
             axes.enclose(plan.strands, kept=False)
-            reduce_sum(plan.resources, axes, self._copies, self._result)
+            reduce_sum(
+                plan.resources, axes, Pointer(copies, plan.dtype), Pointer(result, first._result.dtype)
+            )
