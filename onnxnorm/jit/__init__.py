@@ -6,6 +6,7 @@ own `if` and `for` shape the code, while `when`, `loop` and their kin are decide
 
 from .control import branch, cases, choose, loop, loop_while, when
 from .functions import Pool, call, define, external, leave, libc, parallel, subroutine
+from .loader import load
 from .memory import Place, Pointer, Record, Variable, constant_array, stack, static_word, text
 from .program import Program, current_target
 from .simd import Lanes, dot_pairs, lanes_of, transpose, vectors, whole_vectors
@@ -39,6 +40,7 @@ __all__ = [
     "leave",
     "libc",
     "lift",
+    "load",
     "loop",
     "loop_while",
     "maximum",

@@ -29,11 +29,6 @@ class Pointer:
         self.dtype = dtype
         self._stored = "int16" if dtype in HALVES else dtype
 
-    @staticmethod
-    def at(address: int | None) -> Pointer:
-        """A fixed place in this process."""
-        return Pointer(Value(ir.FormattedConstant(POINTER, f"inttoptr (i64 {address or 0} to ptr)")))
-
     @property
     def arithmetic(self) -> str:
         """The dtype of what is loaded."""

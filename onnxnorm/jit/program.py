@@ -5,19 +5,16 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
-from itertools import count
 from typing import Any
 
 import llvmlite.binding as llvm
 from llvmlite import ir
 
-from .targets import Target, host_architecture
+from .targets import Target, host_architecture, host_triple
 
 POINTER = ir.PointerType()
 WORD = ir.IntType(64)
 
-_serial_numbers = count()
 _program: ContextVar[Program] = ContextVar("program")
 _frame: ContextVar[Frame] = ContextVar("frame")
 
@@ -36,15 +33,6 @@ class Program:
 
     def __exit__(self, *_: object) -> None:
         _program.reset(self._token)
-
-    def load(self, *symbols: str) -> list[int]:
-        """Compiles into this process, for good, and gives the addresses of `symbols`."""
-        builder = llvm.JITLibraryBuilder().add_object_img(self.object_code()).add_current_process()
-        for symbol in symbols:
-            builder.export_symbol(symbol)
-        library = builder.link(_linker(), f"program{next(_serial_numbers)}")
-        library.detach()  # onnxruntime may call the code until the process ends
-        return [library[symbol] for symbol in symbols]
 
     def object_code(self) -> bytes:
         module, machine = self._optimised()
@@ -69,17 +57,12 @@ class Program:
         return module, machine
 
 
-@cache
-def _linker() -> llvm.LLJIT:
-    return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
-
-
 def _machine(target: Target) -> llvm.TargetMachine:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     llvm.initialize_native_asmparser()
     native = target.architecture == host_architecture()
-    triple = llvm.get_process_triple() if native else f"{target.architecture}-unknown-linux-gnu"
+    triple = host_triple() if native else f"{target.architecture}-unknown-linux-gnu"
     features = ",".join(f"+{feature}" for feature in target.features)
     return llvm.Target.from_triple(triple).create_target_machine(
         features=features, reloc="pic", codemodel="small"

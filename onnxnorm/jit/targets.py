@@ -45,14 +45,18 @@ TARGETS = {
 }
 
 
+def host_triple() -> str:
+    return llvm.get_process_triple()
+
+
 def host_architecture() -> str:
-    return llvm.get_process_triple().split("-")[0].replace("arm64", "aarch64")
+    return host_triple().split("-")[0].replace("arm64", "aarch64")
 
 
 @cache
 def host_targets() -> tuple[Target, ...]:
     """The targets that this machine can execute, best first."""
-    if "windows" in llvm.get_process_triple():  # the code calls the C library by its POSIX names
+    if "windows" in host_triple():  # the code calls the C library by its POSIX names
         return ()
     # Every aarch64 CPU has NEON, though LLVM does not list it on all systems.
     present = {"neon"} | {name for name, has in llvm.get_host_cpu_features().items() if has}

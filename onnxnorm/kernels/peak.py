@@ -5,7 +5,7 @@ from functools import cache, reduce
 from operator import add
 from timeit import repeat
 
-from ..jit import Program, Target, Value, Variable, current_target, define, lanes_of, lift, loop
+from ..jit import Program, Target, Value, Variable, current_target, define, lanes_of, lift, load, loop
 from ..jit.targets import host_targets
 
 STEPS = 200_000
@@ -23,7 +23,7 @@ def fma_peak(target: Target | None = None) -> float:
 def _compiled(target: Target) -> int:
     with Program(target) as program:
         define(_spin, "float32", "float32", exported_as="spin")
-    return program.load("spin")[0]
+    return load(program.object_code(), "spin")
 
 
 def _spin(factor: Value) -> Value:

@@ -4,9 +4,9 @@ import os
 import threading
 
 from ..errors import OnnxNormError
-from ..jit import Target
+from ..jit import Target, load
 from ..jit.targets import host_targets
-from .operators import program_for
+from .operators import code_for
 from .signatures import Signature, Variant
 
 _addresses: dict[Variant, int] = {}
@@ -40,5 +40,5 @@ def address_of(signature: Signature, choice: int) -> int:
     variant = signature.variant(choice, target())
     with compiling:
         if variant not in _addresses:
-            (_addresses[variant],) = program_for(variant).load(variant.symbol)
+            _addresses[variant] = load(code_for(variant), variant.symbol)
     return _addresses[variant]

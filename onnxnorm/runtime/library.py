@@ -14,8 +14,7 @@ from ..errors import OnnxNormError
 from ..jit import TARGETS, Target
 from ..jit.targets import host_architecture
 from .library_entry import entry_program, variants_of
-from .operators import program_for
-from .signatures import Variant
+from .operators import code_for
 
 
 def build_library(destination: str | os.PathLike[str], architecture: str | None = None) -> None:
@@ -47,12 +46,8 @@ def build_library(destination: str | os.PathLike[str], architecture: str | None 
 def _compile(targets: list[Target]) -> list[bytes]:
     # Processes, because llvmlite lets one thread into LLVM at a time.
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
-        operators = pool.map(_object_code, dict.fromkeys(variants_of(targets)))
+        operators = pool.map(code_for, dict.fromkeys(variants_of(targets)))
         return [entry_program(targets).object_code(), *operators]
-
-
-def _object_code(variant: Variant) -> bytes:
-    return program_for(variant).object_code()
 
 
 def _linker(architecture: str) -> list[str]:

@@ -3,15 +3,17 @@
 import ctypes
 import traceback
 import warnings
-from functools import cache
+from functools import cache, partial
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
+from typing import Any
 from weakref import WeakSet
 
 import onnxruntime
 
-from ..jit import Pointer, Program, call
+from ..jit import Program, call, external, load
 from ..jit.targets import host_targets
+from .code_cache import object_code
 from .compiled import address_of, compiling, target, use_target
 from .custom_op import OPERATORS_SYMBOL, define_custom_ops
 from .signatures import SIGNATURES
@@ -61,13 +63,20 @@ def _install() -> str | None:
         )
         warnings.warn(f"{obstacle}: converted models run on standard operators, at stock speed", stacklevel=3)
         return obstacle
-    with Program(target()) as program:
-        resolver = Pointer.at(ctypes.cast(_resolve, ctypes.c_void_p).value).address
-        define_custom_ops(lambda position, choice: call(resolver, "address", position, choice))
-    operators = ctypes.CFUNCTYPE(ctypes.POINTER(ctypes.c_void_p))(*program.load(OPERATORS_SYMBOL))()
+    code = object_code(f"plugin_{host_targets()[-1].name}", _glue)
+    resolver: Any = ctypes.cast(_resolve, ctypes.c_void_p).value
+    operators = ctypes.CFUNCTYPE(ctypes.POINTER(ctypes.c_void_p))(
+        load(code, OPERATORS_SYMBOL, resolve=resolver)
+    )()
     for operator in operators[: len(SIGNATURES)]:
         add(ctypes.c_void_p(operator))
     return None
+
+
+def _glue() -> Program:
+    with Program(host_targets()[-1]) as program:
+        define_custom_ops(partial(call, external("resolve"), "address"))
+    return program
 
 
 @ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)

@@ -2,6 +2,7 @@
 
 from ...jit import Program
 from ...ops import schema
+from ..code_cache import object_code
 from ..node import define_operator
 from ..signatures import Variant
 from . import attention, dot, linear, norm
@@ -15,6 +16,10 @@ _BODIES = {
     schema.REDUCE_DOT_GRAD: dot.reduce_dot_grad,
     schema.ATTENTION: attention.attention,
 }
+
+
+def code_for(variant: Variant) -> bytes:
+    return object_code(variant.symbol, lambda: program_for(variant))
 
 
 def program_for(variant: Variant) -> Program:
