@@ -12,6 +12,7 @@ import numpy as np
 from onnxnorm.bench.machine import cpu_name, versions
 from onnxnorm.bench.timing import race
 from onnxnorm.kernels.peak import fma_peak
+from onnxnorm.runtime.compiled import target
 from onnxnorm.runtime import plugin
 from onnxnorm.verification.comparison import relative_error
 
@@ -55,7 +56,7 @@ def run(
         lines.extend(new)
         print(*new, sep="\n", flush=True)
 
-    peak = fma_peak()
+    peak = fma_peak(target())
     facts = {"CPU": cpu_name(), "FMA peak": f"{peak:.0f} GFLOP/s per core"} | plugin.describe()
     emit("; ".join(f"{name}: {value}" for name, value in facts.items()) + ".", "")
     emit(", ".join(f"{name} {version}" for name, version in versions(*peers).items()) + ".", "", LEGEND)

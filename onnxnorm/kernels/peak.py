@@ -6,14 +6,12 @@ from operator import add
 from timeit import repeat
 
 from ..jit import Program, Target, Value, Variable, current_target, define, lanes_of, lift, load, loop
-from ..jit.targets import host_targets
 
 STEPS = 200_000
 
 
-def fma_peak(target: Target | None = None) -> float:
+def fma_peak(target: Target) -> float:
     """One core's float32 GFLOP/s, from a loop that touches no memory."""
-    target = target or host_targets()[0]
     spin = ctypes.CFUNCTYPE(ctypes.c_float, ctypes.c_float)(_compiled(target))
     operations = 2 * STEPS * target.tile[0] * target.tile[1] * target.vector_bytes // 4
     return operations / min(repeat(lambda: spin(1e-3), number=1, repeat=50)) / 1e9

@@ -1,7 +1,9 @@
 """The micro-kernel: a few rows of X times a strip of W, summed in registers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import reduce
 from itertools import product
+from operator import add
 
 from ..jit import (
     Number,
@@ -21,7 +23,10 @@ from ..jit import (
     size_of,
     subroutine,
 )
+from ..jit.memory import CACHE_LINE
 from ..ops.schema import PANEL
+
+IN_FLIGHT = 8  # multiply-adds that a core has under way at once
 
 
 def strip_width(dtype: str) -> int:
@@ -74,17 +79,40 @@ def multiply_tile(
     for chosen in cases(choice, range(len(shapes))):
         height, width = shapes[chosen]
         left = [x + (row if width == widest else minimum(rows - 1, row)) * x_stride for row in range(height)]
-        sums = [[Variable(lift(0, x.dtype, lanes)) for _ in range(width)] for _ in left]
-        for k in loop(depth):
-            right = [(vector + k * PANEL).load(lanes) for vector in w[:width]]
-            for vector in w[: width : max(1, 64 // (lanes * size_of(w[0].dtype)))]:
-                (vector.view("int8") + ahead + k * pace).prefetch()
-            for row, totals in zip(left, sums, strict=True):
-                element = lift(row[k], lanes=lanes)
-                for total, weights in zip(totals, right, strict=True):
-                    total.value = _multiply_add(total.value, element, weights)
+        sums = _sum_products(left, w[:width], depth, ahead, pace)
         for down, across in product(range(height), range(width)):
-            (out + down * out_stride + across * lanes).store(sums[down][across].value)
+            (out + down * out_stride + across * lanes).store(sums[down, across])
+
+
+def _sum_products(
+    left: Sequence[Pointer], w: Sequence[Pointer], depth: Value, ahead: Value, pace: Value
+) -> dict[tuple[int, int], Value]:
+    dtype, lanes = left[0].dtype, lanes_of(left[0].dtype)
+    cells = list(product(range(len(left)), range(len(w))))
+    # A small tile deals its steps out to several sums, or each multiply-add would wait for the last.
+    chains = [
+        {cell: Variable(lift(0, dtype, lanes)) for cell in cells}
+        for _ in range(max(1, IN_FLIGHT // len(cells)))
+    ]
+
+    def step(k: Value, sums: dict[tuple[int, int], Variable]) -> None:
+        right = [(vector + k * PANEL).load(lanes) for vector in w]
+        for down, row in enumerate(left):
+            element = lift(row[k], lanes=lanes)
+            for across, weights in enumerate(right):
+                sums[down, across].value = _multiply_add(sums[down, across].value, element, weights)
+
+    dealt = depth // len(chains) * len(chains)
+    for k in loop(0, dealt, len(chains)):
+        if len(chains) == 1:  # a flatter tile is alone in its strip, and the hardware prefetches for it
+            for vector in w[:: max(1, CACHE_LINE // (lanes * size_of(w[0].dtype)))]:
+                (vector.view("int8") + ahead + k * pace).prefetch()
+        for offset, chain in enumerate(chains):
+            step(k + offset, chain)
+    if len(chains) > 1:
+        for k in loop(dealt, depth):
+            step(k, chains[0])
+    return {cell: reduce(add, (chain[cell].value for chain in chains)) for cell in cells}
 
 
 def _multiply_add(total: Value, left: Value, right: Value) -> Value:

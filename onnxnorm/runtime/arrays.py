@@ -94,10 +94,11 @@ def _prepare(signature: Signature, _: Target, unwanted: tuple[str, ...], **given
 
 
 def settings_of(signature: Signature, given: dict[str, Any]) -> tuple[ctypes.Array[Setting], int]:
-    """All attributes, and the value of the one that shapes the code."""
-    operator = signature.operator
+    """All attributes, and the choice that they make among the forms of the code."""
+    operator, weights = signature.operator, signature.shaping.weights
     settings = [_setting(operator, attribute, given.get(attribute.name)) for attribute in operator.attributes]
-    return (Setting * len(settings))(*settings), settings[operator.position(signature.shaping[0])].values[0]
+    choice = sum(weight * settings[operator.position(name)].values[0] for name, weight in weights.items())
+    return (Setting * len(settings))(*settings), choice
 
 
 def _setting(operator: Operator, attribute: Attribute, value: Any) -> Setting:

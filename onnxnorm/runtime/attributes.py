@@ -28,6 +28,7 @@ class Description(Structure):
         ("default", c_int64),
         ("choice_count", c_int64),
         ("choices", c_void_p),  # C strings, _CHOICE_BYTES apart
+        ("weight", c_int64),  # in choosing the form of the code
     )
 
 
@@ -42,12 +43,20 @@ def expected(attribute: Attribute) -> str:
     return f"one of {', '.join(attribute.choices)}" if attribute.choices else _KINDS[attribute.kind]
 
 
-def describe(attribute: Attribute) -> list[int | Pointer]:
+def describe(attribute: Attribute, weight: int) -> list[int | Pointer]:
     """The words of its `Description`."""
     default = (ABSENT, 0) if attribute.default is None else (1, encode(attribute, attribute.default))
     choices = text("".join(choice.ljust(_CHOICE_BYTES, "\0") for choice in attribute.choices))
     kind = list(_KINDS).index(attribute.kind)
-    return [text(attribute.name), kind, text(expected(attribute)), *default, len(attribute.choices), choices]
+    return [
+        text(attribute.name),
+        kind,
+        text(expected(attribute)),
+        *default,
+        len(attribute.choices),
+        choices,
+        weight,
+    ]
 
 
 def read(api: Api, info: Value, operator: Pointer, description: Record, setting: Record) -> Pointer:

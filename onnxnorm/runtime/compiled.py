@@ -36,7 +36,6 @@ def use_target(name: str) -> None:
 
 
 def address_of(signature: Signature, choice: int) -> int:
-    """The code for that value of the signature's shaping attribute."""
     variant = signature.variant(choice, target())
     with compiling:
         if variant not in _addresses:

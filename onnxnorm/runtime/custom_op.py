@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from ctypes import Structure, c_int64, c_void_p, sizeof
-from functools import cache
 
 from ..jit import (
     Pointer,
     Record,
     Value,
+    Variable,
     call,
     constant_array,
     define,
@@ -18,12 +18,12 @@ from ..jit import (
     text,
     when,
 )
-from ..ops.schema import DOMAIN_VERSION, OPERATORS, Operator, Port
+from ..ops.schema import DOMAIN_VERSION, OPERATORS, Port
 from . import attributes
 from .abi import ABSENT, Call, Setting
 from .ort_api import API_VERSION, ELEMENT_TYPES, Api, Slot
 from .shapes import Dims
-from .signatures import SIGNATURES
+from .signatures import SIGNATURES, Signature
 
 OPERATORS_SYMBOL = "OnnxNormCustomOps"
 
@@ -39,7 +39,7 @@ _CALLBACKS = """
 """.split()  # noqa: SIM905
 
 Resolver = Callable[[Value, Value], Value]
-"""Gives the code for a position in `SIGNATURES` and a value of its shaping attribute, or null."""
+"""Gives the code for a position in `SIGNATURES` and a choice among its forms, or null."""
 
 
 class _CustomOp(Structure):
@@ -55,7 +55,6 @@ class _CustomOp(Structure):
         ("outputs", c_void_p),
         ("attribute_count", c_int64),
         ("attributes", c_void_p),
-        ("shaping_attribute", c_int64),
     )
 
 
@@ -81,7 +80,6 @@ class _Run(Structure):
 def define_custom_ops(resolve: Resolver) -> Pointer:
     """Exports `OPERATORS_SYMBOL`, a function that gives the list of the operators, which ends in null."""
     callbacks = _callbacks(resolve)
-    described = cache(_attribute_table)
     operators: list[int | Pointer] = []
     for position, signature in enumerate(SIGNATURES):
         operator = signature.operator
@@ -89,7 +87,7 @@ def define_custom_ops(resolve: Resolver) -> Pointer:
         words += [position, text(operator.name)]
         words += [len(operator.inputs), _port_table(operator.inputs, signature.input_dtypes)]
         words += [len(operator.outputs), _port_table(operator.outputs, signature.output_dtypes)]
-        words += [len(operator.attributes), described(operator), operator.position(signature.shaping[0])]
+        words += [len(operator.attributes), _attribute_table(signature)]
         operators.append(constant_array(words))
     table = constant_array([*operators, 0]).view("address")
     define(lambda: table, "address", exported_as=OPERATORS_SYMBOL)
@@ -103,10 +101,10 @@ def _port_table(ports: tuple[Port, ...], dtypes: list[str]) -> Pointer:
     )
 
 
-def _attribute_table(operator: Operator) -> Pointer:
-    return constant_array(
-        [word for attribute in operator.attributes for word in attributes.describe(attribute)]
-    )
+def _attribute_table(signature: Signature) -> Pointer:
+    weights = signature.shaping.weights
+    rows = (attributes.describe(each, weights.get(each.name, 0)) for each in signature.operator.attributes)
+    return constant_array([word for row in rows for word in row])
 
 
 def _callbacks(resolve: Resolver) -> dict[str, Value]:
@@ -149,13 +147,15 @@ def _callbacks(resolve: Resolver) -> dict[str, Value]:
 
 def _create(resolve: Resolver, address: Value, table: Value, info: Value, result: Value) -> Pointer:
     op, api, kernel = Record(_CustomOp, address), Api(table), Record(_Kernel)
+    choice = Variable(0)
     for index in loop(op.attribute_count):
         description = Record(attributes.Description, op.attributes)[index]
         status = attributes.read(api, info, Pointer(op.name), description, kernel.settings[index])
         with when(status.present):
             leave(status)
+        choice.value += description.weight * kernel.settings[index].values[0]
     kernel.api, kernel.input_count = table, op.input_count
-    kernel.code = resolve(op.position, kernel.settings[op.shaping_attribute].values[0])
+    kernel.code = resolve(op.position, choice.value)
     lasting = Pointer(libc("malloc", "address", sizeof(_Kernel)))
     with when(~Pointer(kernel.code).present | ~lasting.present):
         libc("free", None, lasting)

@@ -26,11 +26,11 @@ from .custom_op import define_custom_ops
 from .ort_api import API_VERSION, Api, Slot
 from .signatures import SIGNATURES, Variant
 
-_CHOICES = max(len(signature.shaping[1]) for signature in SIGNATURES)
+_CHOICES = max(len(signature.shaping.forms) for signature in SIGNATURES)
 
 
 def variants_of(targets: Sequence[Target]) -> list[Variant]:
-    """A table by target, signature and value of the shaping attribute."""
+    """A table by target, signature and choice of form."""
     return [
         signature.variant(choice, target)
         for target in targets

@@ -15,6 +15,18 @@ from ..ops.schema import (
     arithmetic_dtype,
 )
 
+RMS_FORM = len(ACTIVATIONS)  # LayerNorm's other forms are the positions of its activations
+
+
+class Shaping(NamedTuple):
+    """How a node's attributes choose the form of its code: their weighted sum is a position in `forms`.
+
+    Every form refuses an invalid value, so it does not matter which one such a value chooses.
+    """
+
+    weights: dict[str, int]
+    forms: list[int]
+
 
 class Signature(NamedTuple):
     """An operator with a type for every port: what onnxruntime picks a kernel by."""
@@ -40,20 +52,16 @@ class Signature(NamedTuple):
         }[port.role]
 
     @property
-    def shaping(self) -> tuple[str, list[int]]:
-        """The attribute that shapes the code, and the form that each of its values takes.
-
-        Any other value takes the first form, whose code refuses it.
-        """
-        if self.operator == LAYER_NORM:
-            return "activation", list(range(len(ACTIVATIONS)))
+    def shaping(self) -> Shaping:
+        if self.operator == LAYER_NORM:  # a plain RMS norm is common enough to have code of its own
+            forms = [form for activation in range(len(ACTIVATIONS)) for form in (activation, activation)]
+            return Shaping({"activation": 2, "center": 1}, [RMS_FORM, *forms[1:]])
         if self.operator == XW_PLUS_B and not self.quantized:
-            return "weights_format", [WeightsFormat.KN, WeightsFormat.KN, WeightsFormat.PANELS]
-        return "revision", [0]
+            return Shaping({"weights_format": 1}, [WeightsFormat.KN, WeightsFormat.KN, WeightsFormat.PANELS])
+        return Shaping({}, [0])
 
     def variant(self, choice: int, target: Target) -> "Variant":
-        """For that value of the shaping attribute."""
-        forms = self.shaping[1]
+        forms = self.shaping.forms
         form = forms[choice if 0 <= choice < len(forms) else 0]
         return Variant(self, form, target if self.quantized else target.for_floats)
 

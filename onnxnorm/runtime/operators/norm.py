@@ -1,10 +1,11 @@
 """LayerNorm and its gradient."""
 
-from ...jit import when
+from ...jit import lift, when
 from ...kernels import norm
 from ...ops import schema
 from ..node import Node
 from ..shapes import Dims
+from ..signatures import RMS_FORM
 from .common import clear
 from .sets import Sets
 
@@ -20,8 +21,12 @@ def layer_norm(node: Node) -> None:
         clear(mean, flat)
         clear(variance, flat)
     node.done_if(~y.present)
-    plan = norm.Norm(axes, x.data, scale.data, mean, variance, sets.epsilon, sets.center)
-    norm.layer_norm(node, plan, bias.data, residual.data, y, total, schema.ACTIVATIONS[node.variant.form])
+    form = node.variant.form
+    center, activation = (
+        (lift(False), "none") if form == RMS_FORM else (sets.center, schema.ACTIVATIONS[form])
+    )
+    plan = norm.Norm(axes, x.data, scale.data, mean, variance, sets.epsilon, center)
+    norm.layer_norm(node, plan, bias.data, residual.data, y, total, activation)
 
 
 def layer_norm_grad(node: Node) -> None:
