@@ -12,8 +12,7 @@ import numpy as np
 from onnxnorm.bench.machine import cpu_name, versions
 from onnxnorm.bench.timing import race
 from onnxnorm.kernels.peak import fma_peak
-from onnxnorm.runtime.compiled import target
-from onnxnorm.runtime import plugin
+from onnxnorm.runtime import compiled, plugin
 from onnxnorm.verification.comparison import relative_error
 
 from . import functions, linear, models, norms
@@ -48,7 +47,7 @@ def run(
     page: Path | None,
 ) -> None:
     if target:
-        plugin.use_target(target)
+        compiled.use_target(target)
     lines: list[str] = []
     results: dict[str, list[Row]] = {}
 
@@ -56,7 +55,7 @@ def run(
         lines.extend(new)
         print(*new, sep="\n", flush=True)
 
-    peak = fma_peak(target())
+    peak = fma_peak(compiled.target())
     facts = {"CPU": cpu_name(), "FMA peak": f"{peak:.0f} GFLOP/s per core"} | plugin.describe()
     emit("; ".join(f"{name}: {value}" for name, value in facts.items()) + ".", "")
     emit(", ".join(f"{name} {version}" for name, version in versions(*peers).items()) + ".", "", LEGEND)
@@ -74,7 +73,7 @@ def run(
             emit("", f"### {section.title}", "", *table.header())
             for case in cases:
                 counts = threads if section.threaded else [1]
-                for row in measure(case, setting, counts, budget * section.budget_factor, peak):
+                for row in measure(case, setting, counts, budget * section.budget_factor):
                     rows.append(row)
                     emit(table.row(row))
             emit(*table.means(rows))
@@ -82,7 +81,7 @@ def run(
         write_page(page, target, lines, results)
 
 
-def measure(case: Case, setting: Setting, counts: Sequence[int], budget: float, peak: float) -> Iterator[Row]:
+def measure(case: Case, setting: Setting, counts: Sequence[int], budget: float) -> Iterator[Row]:
     work = case.prepare(setting)
     for threads in counts:
         calls = work.calls(threads)
@@ -94,6 +93,7 @@ def measure(case: Case, setting: Setting, counts: Sequence[int], budget: float, 
             label: Measurement(timing.median, timing.speedup_over(baseline), errors.get(label))
             for label, timing in timings.items()
         }
+        peak = fma_peak(compiled.target())  # anew, since the clock rate drifts
         yield Row(case.name, threads, measurements, work.flops / (peak * 1e9 * threads))
 
 

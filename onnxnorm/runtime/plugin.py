@@ -14,11 +14,9 @@ import onnxruntime
 from ..jit import Program, call, external, load
 from ..jit.targets import host_targets
 from .code_cache import object_code
-from .compiled import address_of, compiling, target, use_target
+from .compiled import address_of, compiling, target
 from .custom_op import OPERATORS_SYMBOL, define_custom_ops
 from .signatures import SIGNATURES
-
-__all__ = ["describe", "register", "use_target"]
 
 _registered: WeakSet[onnxruntime.SessionOptions] = WeakSet()
 
