@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -14,8 +13,6 @@ from .runtime.signatures import Signature
 
 Axis: TypeAlias = int | Sequence[int] | None
 Array: TypeAlias = np.ndarray
-
-_FLOATS = {kind: np.dtype(kind).name for kind in (np.float32, np.float64, np.float16, ml_dtypes.bfloat16)}
 
 
 def layer_norm(
@@ -126,19 +123,24 @@ def _alike(operator: schema.Operator, x: ArrayLike, *others: ArrayLike | None) -
     arrays = [_real(x), *map(_real, others)]
     if arrays[0] is None:
         raise OnnxNormError("x is None, expected an array")
-    dtypes = {_FLOATS.get(arrays[0].dtype.type, "float64")}
+    dtypes = {_float_name(arrays[0]) or "float64"}
     for other in others:
-        if isinstance(other, np.ndarray) and other.dtype.type in _FLOATS:
-            dtypes.add(_FLOATS[other.dtype.type])
+        if isinstance(other, np.ndarray) and (name := _float_name(other)):
+            dtypes.add(name)
     dtype = dtypes.pop() if len(dtypes) == 1 else "float64" if "float64" in dtypes else "float32"
     return Signature(operator, dtype), _as(dtype, arrays)
+
+
+def _float_name(array: Array) -> str | None:
+    name = array.dtype.type.__name__  # so that bfloat16 needs no import of ml_dtypes, which is slow
+    return name if name in schema.DTYPES else None
 
 
 def _real(operand: ArrayLike | None) -> Array | None:
     if operand is None:
         return None
     array = np.asarray(operand)
-    if array.dtype.kind not in "biuf" and array.dtype.type not in _FLOATS:
+    if array.dtype.kind not in "biuf" and not _float_name(array):
         raise OnnxNormError(f"an operand has dtype {array.dtype}, expected real numbers")
     return array
 

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
+from .builder import Body
+
 
 class Call(NamedTuple):
     inputs: Mapping[str, ir.Value]
@@ -13,6 +15,10 @@ class Call(NamedTuple):
     """Every attribute, with the defaults filled in."""
     wanted: frozenset[str]
     """The names of the output ports that are connected."""
+
+    def plus_residual(self, body: Body, value: ir.Value) -> ir.Value:
+        # Not Add: onnxruntime would fuse that with a norm after it, into a much slower operator.
+        return body.Sum(value, self.inputs["Residual"]) if "Residual" in self.inputs else value
 
 
 Results = dict[str, ir.Value]

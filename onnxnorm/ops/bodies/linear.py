@@ -16,7 +16,7 @@ def xw_plus_b(body: Body, call: Call) -> Results:
     if "B" in call.inputs:
         y = add(y, call.inputs["B"])
     y = ACTIVATIONS[call.attributes["activation"]](body, y)
-    return {"Y": add(y, call.inputs["Residual"]) if "Residual" in call.inputs else y}
+    return {"Y": call.plus_residual(body, y)}
 
 
 def xw_plus_b_grad(body: Body, call: Call) -> Results:

@@ -21,7 +21,7 @@ class _Moments(NamedTuple):
 
 def layer_norm(body: Body, call: Call) -> Results:
     x, scale, bias = call.inputs["X"], call.inputs.get("Scale"), call.inputs.get("Bias")
-    total = body.Add(x, call.inputs["Residual"]) if "Residual" in call.inputs else x
+    total = call.plus_residual(body, x)
     sets = Sets(body, x, call.attributes)
     results = {"Sum": total}
     if set_shape := _plain_set_shape(body, call, sets):
