@@ -1,4 +1,4 @@
-"""Batch inference with a converted text encoder on Ray Data. Every node needs `onnxnorm[ray]`.
+"""Batch inference with a converted text encoder on Ray Data. Every node needs the `ray` extra.
 
     onnxnorm convert models/encoder.onnx -o fast.onnx
     python examples/ray_batch.py fast.onnx

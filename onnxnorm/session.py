@@ -15,6 +15,10 @@ from .sniffing import is_converted
 
 _CPU_PROVIDERS = {"CPUExecutionProvider", "AzureExecutionProvider"}  # the second only adds remote calls
 _DATA_FOLDER = "session.model_external_initializers_file_folder_path"
+_REGISTERED_TWICE = (
+    "the options hold two libraries for one operator domain: if one is onnxruntime-extensions, "
+    "leave it out, as onnxnorm brings it"
+)
 
 Source = str | bytes
 
@@ -52,6 +56,8 @@ class InferenceSession(ort.InferenceSession):
             except Exception as error:
                 if refusal:
                     error.add_note(refusal)
+                if "Domain already set" in str(error):
+                    raise OnnxNormError(_REGISTERED_TWICE) from error
                 raise
             finally:
                 self._hold(given)

@@ -15,7 +15,7 @@ def convert(
     model: Model,
     output: options.Output,
     precision: Annotated[
-        Literal["full", "fast"], Option(help="fast multiplies in 16 bits, for a small, bounded error.")
+        Literal["full", "fast"], Option(help="fast multiplies in 16 bits, for a small error.")
     ] = "full",
     verify: Annotated[bool, Option(help="Compare the result with the original before writing it.")] = True,
     inputs: options.Inputs = None,
@@ -31,7 +31,7 @@ def convert(
     explain: Annotated[bool, Option("--explain", help="List what was left, and why.")] = False,
     json: options.Json = False,
 ) -> None:
-    """Replace a model's norms and linear layers with fast operators."""
+    """Replace a model's norms, linear layers and attention with fast operators."""
     from .. import conversion
 
     with progress_line() as progress:
@@ -63,7 +63,7 @@ def convert(
         for refusal in report.refusals:
             say(f"Left {refusal.node} ({refusal.kind}): {refusal.reason}")
         if not report.refusals:
-            say("Nothing that looks like a norm or a linear layer was left.")
+            say("Nothing that looks like one of our operators was left.")
     elif report.refusals:
         say(f"Left as they are: {len(report.refusals)}. --explain says why.")
     say(report.verification or "The result was not checked (--no-verify).")

@@ -35,6 +35,7 @@ from .tile import multiply_tile, strip_width, tallest_tile, tiles
 
 TILES = 4  # of queries that pass under each strip of K and V
 TASK_QUERIES = 192  # fewer would not repay a task's own packing of K and V
+_NO_PREFETCH = (lift(0), lift(0))
 
 
 class Heads(NamedTuple):
@@ -51,6 +52,9 @@ class Heads(NamedTuple):
 
     def at(self, row: Value) -> Pointer:
         return self.data + row * self.row
+
+    def below(self, row: Value) -> "Heads":
+        return self._replace(data=self.at(row))
 
 
 class Attention(NamedTuple):
@@ -87,32 +91,35 @@ def attend(resources: Resources, job: Attention, q: Heads, k: Heads, v: Heads, m
             stop = minimum(first + share, job.queries)
             for top in loop(first, stop, band):
                 count = minimum(stop - top, band)
-                for row, rows, column, columns in _patches(count, job.keys, dtype):
-                    out, left = scores + row * stride + column, q.at(top + row)
-                    multiply_tile(
-                        out, stride, left, q.row, rows, columns, job.depth, *_NO_PREFETCH, *keys.strip(column)
-                    )
-                shares = _softmax(job, scores, stride, count, mask._replace(data=mask.at(top)))
-                tile = stack(dtype, tallest_tile() * strip)
-                for row, rows, column, columns in _patches(count, job.width, dtype):
-                    left, right = scores + row * stride, values.strip(column)
-                    multiply_tile(
-                        tile, lift(strip), left, stride, rows, columns, job.keys, *_NO_PREFETCH, *right
-                    )
-                    for index in loop(rows):
-                        for lanes in vectors(columns, dtype):
-                            weighted = (tile + index * strip)[lanes._replace(mask=None)]
-                            (y.at(top + row + index) + column)[lanes] = weighted * shares[row + index]
+                _score(scores, stride, q.below(top), count, keys, job.depth)
+                shares = _softmax(job, scores, stride, count, mask.below(top))
+                _mix(y.below(top), scores, stride, count, values, shares)
 
 
-_NO_PREFETCH = (lift(0), lift(0))
+def _score(scores: Pointer, stride: Value, q: Heads, count: Value, keys: Panels, depth: Value) -> None:
+    for row, rows, column, columns in _patches(count, keys):
+        out = scores + row * stride + column
+        multiply_tile(out, stride, q.at(row), q.row, rows, columns, depth, *_NO_PREFETCH, *keys.strip(column))
 
 
-def _patches(rows: Value, columns: Value, dtype: str) -> Iterator[tuple[Value, Value, Value, Value]]:
-    for column in loop(0, columns, strip_width(dtype)):
-        used = minimum(columns - column, strip_width(dtype))
-        for row, height in tiles(0, rows, used, dtype):
-            yield row, height, column, used
+def _mix(y: Heads, weights: Pointer, stride: Value, count: Value, values: Panels, shares: Pointer) -> None:
+    strip, keys = lift(strip_width(weights.dtype)), lift(values.height)
+    tile = stack(weights.dtype, tallest_tile() * strip_width(weights.dtype))
+    for row, rows, column, columns in _patches(count, values):
+        left = weights + row * stride
+        multiply_tile(tile, strip, left, stride, rows, columns, keys, *_NO_PREFETCH, *values.strip(column))
+        for index in loop(rows):
+            for lanes in vectors(columns, weights.dtype):
+                weighted = (tile + index * strip)[lanes._replace(mask=None)]
+                (y.at(row + index) + column)[lanes] = weighted * shares[row + index]
+
+
+def _patches(rows: Value, right: Panels) -> Iterator[tuple[Value, Value, Value, Value]]:
+    dtype = right.start.dtype
+    for column in loop(0, right.columns, strip_width(dtype)):
+        columns = minimum(right.columns - column, strip_width(dtype))
+        for row, height in tiles(0, rows, columns, dtype):
+            yield row, height, column, columns
 
 
 def _softmax(job: Attention, scores: Pointer, stride: Value, rows: Value, mask: Heads) -> Pointer:

@@ -119,9 +119,8 @@ def layer_norm_grad(
             of_scale.add(at, upstream * n)
             of_bias.add(at, upstream)
             with when(dx.present):
-                at.write(
-                    dx, (g - mean_g[at.set] - n * mean_gn[at.set]) * standardise.inv_std[at.set], past_cache
-                )
+                projected = g - mean_g[at.set] - n * mean_gn[at.set]
+                at.write(dx, projected * standardise.inv_std[at.set], past_cache)
     finish(plan, of_scale, of_bias)
 
 
@@ -146,9 +145,8 @@ def _measure(block: Block, source: Callable[[Site], Value], center: Value, momen
     """
     shift, offset, variance = moments
     per_element = 1 / block.plan.set_size.to(block.wide)
-    slack = select(block.plan.set_size > PIECE, 8.0, 1.0).to(
-        block.wide
-    )  # many pieces average their rounding away
+    # Many pieces average their rounding away, so a large set can stand more cancellation.
+    slack = select(block.plan.set_size > PIECE, 8.0, 1.0).to(block.wide)
     for i in block.slots():
         shift[i] = 0
 

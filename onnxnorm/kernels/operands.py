@@ -55,9 +55,7 @@ class Left:
         self._reserve(x.arithmetic, shape.depth)
 
     def _reserve(self, dtype: str, words: Value) -> None:
-        padded = (
-            round_up(words, PANEL) | PANEL
-        )  # an odd number of cache lines spreads the rows over the cache
+        padded = round_up(words, PANEL) | PANEL  # an odd number of lines spreads the rows over the cache
         slab = round_up(SLAB_BYTES // size_of(dtype) // padded + 1, SLAB_ROWS)
         self.slab = select(self.copied, minimum(slab, round_up(self.shape.rows, CHUNK)), self.shape.rows)
         self.stride = select(self.copied, padded, words)
@@ -125,9 +123,8 @@ class Packed(NamedTuple):
         height, top = ceil_div(depth, per_word), k // per_word
         words = minimum(height - top, BLOCK // per_word)
         next_strip = (column + width) // PANEL - column // PANEL
-        following = (
-            select(k + BLOCK < depth, words, next_strip * height - top) * PANEL * size_of(self.w.dtype)
-        )
+        rows_on = select(k + BLOCK < depth, words, next_strip * height - top)
+        following = rows_on * PANEL * size_of(self.w.dtype)
         starts = Panels(self.w, height, columns).strip(column, top)
         strip = Strip(starts, words, minimum(columns - column, width), following)
         if self.scales is None:

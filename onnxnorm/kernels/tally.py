@@ -52,9 +52,8 @@ class Tally:
 
     def add(self, at: Site, value: Value) -> None:
         with when(self._copies.present):
-            place = (
-                self._copies + (at.strand * self._count + getattr(at.offsets, self._tensor)) * self._spread
-            )
+            element = at.strand * self._count + getattr(at.offsets, self._tensor)
+            place = self._copies + element * self._spread
             for repeats in branch(self._spread > 1):
                 if repeats:
                     place[Lanes(0, self._width)] += at.lanes.only(value).fold(lanes=self._width)

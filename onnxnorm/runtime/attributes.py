@@ -60,45 +60,47 @@ def describe(attribute: Attribute, weight: int) -> list[int | Pointer]:
 
 
 def read(api: Api, info: Value, operator: Pointer, description: Record, setting: Record) -> Pointer:
-    """Fills `setting`, and gives a status."""
+    """Fills `setting`, and gives a status. onnxruntime tells no attribute's type, so each getter is tried."""
     name, kind = Pointer(description.name), description.kind
     is_int, is_float, _, is_list = (kind == position for position in range(len(_KINDS)))
     found, size, status = stack("int8", MESSAGE_BYTES), stack("int64"), Variable(Pointer(None).address)
+    number, string = stack("float32"), stack("int8", _STRING_BYTES)
+
+    def gets(getter: Slot, *results: Pointer) -> Value:
+        return api.succeeds(getter, info, name, *results)
+
     setting.count, setting.values[0] = description.count, description.default
     # Asked only for its length, the getter for ints succeeds for an attribute of any type.
-    with when(api.succeeds(Slot.KernelInfoGetAttributeArray_int64, info, name, Pointer(None), size)):
-        length, valid = size[0], Variable(is_list & (size[0] <= MAX_RANK))
-        setting.count = length
-        format_into(found, "a list of {} ints", length)
+    with when(gets(Slot.KernelInfoGetAttributeArray_int64, Pointer(None), size)):
+        setting.count, valid = size[0], Variable(is_list & (size[0] <= MAX_RANK))
+        format_into(found, "a list of {} ints", size[0])
         with when(valid.value):
-            api.succeeds(Slot.KernelInfoGetAttributeArray_int64, info, name, setting.values, size)
-        with when(
-            api.succeeds(Slot.KernelInfoGetAttributeArray_float, info, name, Pointer(None), size)
-            & (size[0] > 0)
-        ):
+            gets(Slot.KernelInfoGetAttributeArray_int64, setting.values, size)
+        with when(gets(Slot.KernelInfoGetAttributeArray_float, Pointer(None), size) & (size[0] > 0)):
             valid.value = False
             format_into(found, "a list of {} floats", size[0])
-        with when(api.succeeds(Slot.KernelInfoGetAttribute_int64, info, name, setting.values)):
+        with when(gets(Slot.KernelInfoGetAttribute_int64, setting.values)):
             setting.count, valid.value = 1, is_int | is_list
             format_into(found, "the int {}", setting.values[0])
-        number = stack("float32")
-        with when(api.succeeds(Slot.KernelInfoGetAttribute_float, info, name, number)):
+        with when(gets(Slot.KernelInfoGetAttribute_float, number)):
             setting.count, valid.value, setting.values.view("float64")[0] = 1, is_float, number[0]
             format_into(found, "the float {}", number[0].to("float64"))
-        string, size[0] = stack("int8", _STRING_BYTES), _STRING_BYTES
-        with when(api.succeeds(Slot.KernelInfoGetAttribute_string, info, name, string, size)):
-            setting.count, valid.value = 1, False
-            for position in loop(description.choice_count):
-                with when(
-                    libc("strcmp", "int32", string, Pointer(description.choices) + position * _CHOICE_BYTES)
-                    == 0
-                ):
-                    setting.values[0], valid.value = position, True
+        size[0] = _STRING_BYTES
+        with when(gets(Slot.KernelInfoGetAttribute_string, string, size)):
+            setting.count, setting.values[0] = 1, _position(string, description)
+            valid.value = setting.values[0] != ABSENT
             format_into(found, "the string '{}'", string)
         with when(~valid.value):
-            message = stack("int8", MESSAGE_BYTES)
-            format_into(
-                message, "{}: {} is {}, expected {}", operator, name, found, Pointer(description.expected)
-            )
+            message, wanted = stack("int8", MESSAGE_BYTES), Pointer(description.expected)
+            format_into(message, "{}: {} is {}, expected {}", operator, name, found, wanted)
             status.value = api.error(message).address
     return Pointer(status.value)
+
+
+def _position(string: Pointer, description: Record) -> Value:
+    found = Variable(ABSENT)
+    for position in loop(description.choice_count):
+        choice = Pointer(description.choices) + position * _CHOICE_BYTES
+        with when(libc("strcmp", "int32", string, choice) == 0):
+            found.value = position
+    return found.value

@@ -20,9 +20,8 @@ from .operators import code_for
 def build_library(destination: str | os.PathLike[str], architecture: str | None = None) -> None:
     """Writes the library whole or not at all. `architecture` is this machine's unless it is "aarch64"."""
     destination, architecture = Path(destination), architecture or host_architecture()
-    possible = sorted(
-        {host_architecture(), "aarch64"}
-    )  # CPUID needs an assembler, which llvmlite has only natively
+    # Asking an x86 CPU for its features takes an assembler, and llvmlite has only the native one.
+    possible = sorted({host_architecture(), "aarch64"})
     if architecture not in possible:
         raise OnnxNormError(f"cannot build for {architecture!r} here, only for {' or '.join(possible)}")
     if destination.is_dir() or not destination.parent.is_dir():

@@ -63,9 +63,8 @@ def _install() -> str | None:
         return obstacle
     code = object_code(f"plugin_{host_targets()[-1].name}", _glue)
     resolver: Any = ctypes.cast(_resolve, ctypes.c_void_p).value
-    operators = ctypes.CFUNCTYPE(ctypes.POINTER(ctypes.c_void_p))(
-        load(code, OPERATORS_SYMBOL, resolve=resolver)
-    )()
+    address = load(code, OPERATORS_SYMBOL, resolve=resolver)
+    operators = ctypes.CFUNCTYPE(ctypes.POINTER(ctypes.c_void_p))(address)()
     for operator in operators[: len(SIGNATURES)]:
         add(ctypes.c_void_p(operator))
     return None

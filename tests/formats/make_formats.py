@@ -35,6 +35,12 @@ MODELS = {
            normalised = LayerNormalization<epsilon = 0.001>(channels_last, scale, bias)
            y = Transpose<perm = [0, 2, 1]>(normalised)""",
     ),
+    "attention": (
+        "full",
+        {"x": [2, 5, 3, 4], "y": [2, 3, 5, 4], "mask": [5, 5]},
+        """q = Transpose<perm = [0, 2, 1, 3]>(x)  k = Transpose<perm = [0, 2, 3, 1]>(x)
+           scores = MatMul(q, k)  masked = Add(scores, mask)  weights = Softmax(masked)  y = MatMul(weights, q)""",
+    ),
 }
 
 

@@ -15,6 +15,7 @@ FORMATS = {
     "panels": ("weights_format", 2, 1e-6),
     "int16": ("weights_format", 3, 5e-4),
     "layer_norm": ("channel_axis", 1, 1e-6),
+    "attention": ("head_axes", [2, 2, 2, 1], 1e-6),
 }
 every_format = pytest.mark.parametrize("name", FORMATS)
 

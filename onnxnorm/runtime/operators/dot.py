@@ -25,7 +25,7 @@ def reduce_dot_grad(node: Node) -> None:
     dz, x, y, axes = node.inputs
     reduction = _Reduction.of(node, x, y, axes)
     scalar = dz.dims.product() == 1
-    with when(~scalar):
+    with when(~scalar & ~dz.dims.equals(reduction.result_dims(node.number("keepdims") == 0))):
         node.require_shape(dz, reduction.result_dims(node.number("keepdims") != 0))
     dx, dy = node.output("dX", x.dims), node.output("dY", y.dims)
     node.done_if(~dx.present | ~dy.present)
