@@ -85,7 +85,7 @@ class Pointer:
         """
         vector, address = self._as_stored(vector), self.address.node
         alignment = min(CACHE_LINE, vector.lanes * size_of(self.dtype))
-        aligned = Value(builder().ptrtoint(address, TYPES["int64"])) & select(wanted, alignment - 1, -1) == 0
+        aligned = wanted & (Value(builder().ptrtoint(address, TYPES["int64"])) % alignment == 0)
         with builder().if_else(aligned.node) as (streaming, cached):
             with streaming:
                 hint = current_program().module.add_metadata([TYPES["int32"](1)])

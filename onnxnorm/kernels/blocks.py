@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 from ..jit import (
@@ -18,6 +19,7 @@ from ..jit import (
     Value,
     Variable,
     branch,
+    cases,
     ceil_div,
     choose,
     lanes_of,
@@ -26,6 +28,7 @@ from ..jit import (
     minimum,
     parallel,
     round_up,
+    select,
     size_of,
     stack,
     vectors,
@@ -144,7 +147,7 @@ class Block(ABC):
             numbers = loop(index * share, minimum((index + 1) * share, plan.pieces))
             yield index, (plan.piece(number, self.origin, self.strand + index) for number in numbers)
 
-    def anticipate(self, at: Site, pointer: Pointer, busy: bool) -> None:
+    def anticipate(self, at: Site, pointer: Pointer, busy: bool = False) -> None:
         """Prefetches the next block. For a large one that pays only if arithmetic keeps the core `busy`."""
         if busy:
             at.prefetch(pointer + self.count * self.plan.sets.strides.dense, level=2)
@@ -196,8 +199,8 @@ class Along(Block):
         dtype, width = self.plan.dtype, lanes_of(self.plan.dtype)
         sums = {n: [Variable(lift(0, dtype, n)) for _ in range(count)] for n in (UNROLL * width, width)}
         for at in self._sites(piece):
-            for partial, term in zip(sums[at.lanes.width], terms(at), strict=True):
-                partial.value += at.lanes.only(term)
+            for running, term in zip(sums[at.lanes.width], terms(at), strict=True):
+                running.value += at.lanes.only(term)
         return [
             (wide.value.fold(lanes=width) + rest.value).fold()
             for wide, rest in zip(*sums.values(), strict=True)
@@ -220,12 +223,24 @@ class SmallAlong(Along):
             total[0] = value
         return totals
 
-    def anticipate(self, at: Site, pointer: Pointer, busy: bool) -> None:
+    def anticipate(self, at: Site, pointer: Pointer, busy: bool = False) -> None:
         at.prefetch(pointer + self.plan.sets.strides.dense, level=1)
 
     @property
     def _whole(self) -> Piece:
         return Piece(self.origin, self.plan.rows.size, self.plan.run.size, self.strand)
+
+
+@dataclass
+class Row(SmallAlong):
+    """A small set that is one run, and whose strides are known when compiling."""
+
+    strides: Strides = field(kw_only=True)
+
+    def _sites(self, piece: Piece) -> Iterator[Site]:
+        offsets = piece.origin.opaque()
+        for lanes in vectors(piece.length, self.plan.dtype, UNROLL):
+            yield Site(lanes, offsets, self.strides, 0, piece.strand)
 
 
 class Across(Block):
@@ -273,10 +288,10 @@ class Across(Block):
         for lanes in vectors(self.count, self.plan.dtype, UNROLL):
             sums = [Variable(lift(0, self.plan.dtype, lanes.width)) for _ in totals]
             for row in loop(piece.rows):
-                for partial, term in zip(sums, terms(self._site(piece, row, lanes)), strict=True):
-                    partial.value += term
-            for total, partial in zip(totals, sums, strict=True):
-                total[lanes._replace(mask=None)] += lanes.only(partial.value).to(self.wide)
+                for running, term in zip(sums, terms(self._site(piece, row, lanes)), strict=True):
+                    running.value += term
+            for total, running in zip(totals, sums, strict=True):
+                total[lanes._replace(mask=None)] += lanes.only(running.value).to(self.wide)
 
     def _site(self, piece: Piece, row: Value, lanes: Lanes) -> Site:
         return Site(
@@ -288,15 +303,24 @@ class Across(Block):
         )
 
 
-def blocks(plan: Plan) -> Iterator[Block]:
-    """Runs over all sets, in parallel. The loop's body is written once for each kind of block."""
+def blocks(plan: Plan, usual: tuple[Value, Strides] | None = None) -> Iterator[Block]:
+    """Runs over all sets, in parallel. The loop's body is written once for each kind of block.
+
+    `usual` is the case that deserves a `Row` of its own: a condition, and the strides along a run.
+    """
+    kinds: list[tuple[Value, Callable[..., Block]]] = [(lift(True), Along), (plan.pieces == 1, SmallAlong)]
+    if usual:
+        is_row = (plan.pieces == 1) & (plan.rows.size == 1) & plan.run.strides.equals(usual[1])
+        kinds.append((usual[0] & is_row, partial(Row, strides=usual[1])))
+    choice = lift(0)
+    for index, (applies, _) in enumerate(kinds):
+        choice = select(applies, index, choice)
+
     for strand, origin, count in plan.batches():
         for across in branch(plan.across):
             if across:
                 yield Across(plan, strand, origin, count)
                 continue
-            for small in branch(plan.pieces == 1):
+            for chosen in cases(choice, range(len(kinds))):
                 for slot in loop(count):
-                    yield (SmallAlong if small else Along)(
-                        plan, strand, origin.after(slot, plan.sets.strides)
-                    )
+                    yield kinds[chosen][1](plan, strand, origin.after(slot, plan.sets.strides))

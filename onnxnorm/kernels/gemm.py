@@ -82,9 +82,8 @@ def _tasks(resources: Resources, shape: Shape, width: int) -> Iterator[Task]:
     layers, strips = ceil_div(shape.rows, tallest), ceil_div(shape.columns, width)
     fewest = select(shape.depth * shape.columns <= CACHED_WEIGHTS, 2, FEWEST_TILES)
     for_threads = clamp(layers // fewest, 1, ceil_div(WANTED_TASKS, strips))
-    height = round_up(
-        ceil_div(shape.rows, maximum(for_threads, ceil_div(layers, MOST_TILES))), tallest_tile()
-    )
+    parts = maximum(for_threads, ceil_div(layers, MOST_TILES))
+    height = round_up(ceil_div(shape.rows, parts), select(strips > 1, tallest, tallest_tile()))
     strip_work = maximum(minimum(height, shape.rows), STREAMING_ROWS) * (shape.depth + PANEL) * width
     breadth = ceil_div(TASK_WORK, strip_work) * width
     down, across = ceil_div(shape.rows, height), ceil_div(shape.columns, breadth)

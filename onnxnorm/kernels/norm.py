@@ -1,7 +1,9 @@
 """Normalisation and its gradients. Scale and Bias are the axes' first and second broadcast tensors."""
 
 from collections.abc import Callable
+from functools import reduce
 from math import inf
+from operator import or_
 from typing import NamedTuple
 
 from ..jit import (
@@ -10,6 +12,7 @@ from ..jit import (
     Value,
     Variable,
     choose,
+    lift,
     loop_while,
     maximum,
     minimum,
@@ -18,8 +21,8 @@ from ..jit import (
     when,
 )
 from .activations import ACTIVATIONS, COSTLY
-from .axes import Axes
-from .blocks import Block, Site, blocks, exceeds_cache
+from .axes import Axes, Strides
+from .blocks import Block, Row, Site, blocks, exceeds_cache
 from .plan import PIECE, Plan
 from .resources import Resources
 from .tally import Tally, finish
@@ -36,7 +39,16 @@ class Norm(NamedTuple):
     mean: Pointer
     variance: Pointer
     epsilon: Value
-    center: Value
+    center: Value | bool
+
+
+class Extras(NamedTuple):
+    """Whether a forward pass has each of the things that most do without."""
+
+    residual: Value
+    total: Value
+    moments: Value
+    past_cache: Value
 
 
 class Moments(NamedTuple):
@@ -72,26 +84,33 @@ def layer_norm(
     activation: str,
 ) -> None:
     x, scale, bias = norm.x, _or_constant(norm.scale, 1.0), _or_constant(bias, -0.0)
-    past_cache = exceeds_cache(norm.axes, y)
+    wants_moments = norm.mean.present | norm.variance.present
+    asked = Extras(residual.present, total.present, wants_moments, exceeds_cache(norm.axes, y))
+    # Most norms have no extras, a scale along their rows and, unless they are RMS norms, a bias too.
+    usual = ~reduce(or_, asked), Strides(dense=1, first=1, second=lift(norm.center, "int64"))
 
-    def source(at: Site) -> Value:
-        return choose(residual.present, lambda: x[at] + residual[at], lambda: x[at])
+    def normalise(block: Block, extras: Extras) -> None:
+        def source(at: Site) -> Value:
+            return choose(extras.residual, lambda: x[at] + residual[at], lambda: x[at])
 
-    for block in blocks(Plan(resources, norm.axes, x.arithmetic)):
         moments = Moments.of(block)
-        _measure(block, source, norm.center, moments)
+        _measure(block, source, lift(norm.center), moments)
         standardise = _standardiser(block, moments, norm.epsilon)
         for at in block.elements():
             value, gain, offset = source(at), scale[at.first], bias[at.second]
             block.anticipate(at, x, busy=activation in COSTLY)
-            at.write(y, ACTIVATIONS[activation](standardise(value, at.set) * gain + offset), past_cache)
-            with when(total.present):
+            result = ACTIVATIONS[activation](standardise(value, at.set) * gain + offset)
+            at.write(y, result, extras.past_cache)
+            with when(extras.total):
                 total[at] = value
-        with when(norm.mean.present | norm.variance.present):
+        with when(extras.moments):
             for i in block.slots():
                 moments.offset[i] += moments.shift[i].to(block.wide)
             block.save(norm.mean, moments.offset)
             block.save(norm.variance, moments.variance)
+
+    for block in blocks(Plan(resources, norm.axes, x.arithmetic), usual):
+        normalise(block, Extras(*[lift(False)] * len(asked)) if isinstance(block, Row) else asked)
 
 
 def layer_norm_grad(
@@ -111,11 +130,11 @@ def layer_norm_grad(
             g = choose(norm.scale.present, lambda: dy[at] * norm.scale[at.first], lambda: dy[at])
             return g, standardise(x[at], at.set)
 
-        mean_g, mean_gn = _gradient_means(block, factors, norm.center)
+        mean_g, mean_gn = _gradient_means(block, factors, lift(norm.center))
         for at in block.elements():
             (g, n), upstream = factors(at), dy[at]
-            block.anticipate(at, x, busy=True)
-            block.anticipate(at, dy, busy=True)
+            block.anticipate(at, x)
+            block.anticipate(at, dy)
             of_scale.add(at, upstream * n)
             of_bias.add(at, upstream)
             with when(dx.present):
@@ -170,12 +189,12 @@ def _measure(block: Block, source: Callable[[Site], Value], center: Value, momen
 
 
 def _given_or_measured(block: Block, norm: Norm) -> Moments:
-    moments = Moments.of(block)
+    moments, center = Moments.of(block), lift(norm.center)
     for i in block.slots():
         moments.shift[i] = moments.offset[i] = moments.variance[i] = 0
-    with when(~norm.variance.present | norm.center & ~norm.mean.present):
-        _measure(block, lambda at: norm.x[at], norm.center, moments)
-    with when(norm.center & norm.mean.present):
+    with when(~norm.variance.present | center & ~norm.mean.present):
+        _measure(block, lambda at: norm.x[at], center, moments)
+    with when(center & norm.mean.present):
         block.restore(norm.mean, moments.shift)
         for i in block.slots():
             moments.offset[i] = 0

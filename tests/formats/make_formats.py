@@ -39,7 +39,8 @@ MODELS = {
         "full",
         {"x": [2, 5, 3, 4], "y": [2, 3, 5, 4], "mask": [5, 5]},
         """q = Transpose<perm = [0, 2, 1, 3]>(x)  k = Transpose<perm = [0, 2, 3, 1]>(x)
-           scores = MatMul(q, k)  masked = Add(scores, mask)  weights = Softmax(masked)  y = MatMul(weights, q)""",
+           scores = MatMul(q, k)  masked = Add(scores, mask)  weights = Softmax(masked)
+           y = MatMul(weights, q)""",
     ),
 }
 

@@ -2,8 +2,11 @@
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 import reference
+from harness import open_session
+from onnx.reference import ReferenceEvaluator
 
 import onnxnorm
 from onnxnorm.ops import packing
@@ -64,3 +67,37 @@ def test_int16_products_keep_each_row_to_itself(target):
     expected = x[finite] @ w
     assert np.all(np.linalg.norm(found[finite] - expected, axis=1) <= 3e-4 * np.linalg.norm(expected, axis=1))
     assert not np.isfinite(found[6:8]).any()
+
+
+@pytest.mark.parametrize(
+    ("node", "shapes"),
+    [
+        ("y = LayerNormalization(x, w)", [(64, 768), (768,)]),
+        ("y = InstanceNormalization(x, w, w)", [(2, 8, 40, 40), (8,)]),
+        ("y = MatMul(x, w)", [(40, 3072), (3072, 96)]),
+        ("p = MatMul(x, w)  y = Gelu(p)", [(40, 384), (384, 96)]),
+        ("p = Mul(x, x)  y = ReduceSum(p, last)", [(300, 5000), (1,)]),
+    ],
+)
+def test_float32_errs_at_most_twice_as_much_as_onnxruntime(target, node, shapes, tmp_path):
+    x, w = (
+        np.random.default_rng(seed).standard_normal(shape, np.float32) for seed, shape in enumerate(shapes)
+    )
+
+    def model(name, dtype):
+        open_shape = ",".join("?" * x.ndim)
+        signature = f"({name}{list(x.shape)} x) => ({name}[{open_shape}] y) <int64[1] last = {{-1}}>"
+        proto = onnx.parser.parse_model(
+            f'<ir_version: 10, opset_import: ["": 20]> g {signature} {{ {node} }}'
+        )
+        proto.graph.initializer.append(onnx.numpy_helper.from_array(w.astype(dtype), "w"))
+        return proto
+
+    (exact,) = ReferenceEvaluator(model("double", np.float64)).run(None, {"x": x.astype(np.float64)})
+    onnx.save(model("float", np.float32), tmp_path / "model.onnx")
+    assert onnxnorm.convert(tmp_path / "model.onnx", tmp_path / "converted.onnx", verify=False).counts
+    stock, ours = (
+        np.linalg.norm(open_session(tmp_path / name, register).run(None, {"x": x})[0] - exact)
+        for name, register in (("model.onnx", None), ("converted.onnx", onnxnorm.register))
+    )
+    assert ours <= 2 * stock

@@ -25,17 +25,17 @@ def check(monkeypatch):
     """Compares all outputs with the reference, the guard page after the tensors or before, in turn."""
     sides = itertools.cycle([True, True, False])
 
-    def run(name, *inputs, tolerance=None, **attributes):
+    def run(name, *inputs, tolerance=None, first_only=False, **attributes):
         at_end, dtype = next(sides), inputs[0].dtype.name
         monkeypatch.setattr(arrays, "_empty", partial(guarded.empty, at_end=at_end))
         signature = Signature(OPERATORS[name], dtype, quantized=inputs[1].dtype == np.int16)
-        found = arrays.run(signature, [guarded.copy(each, at_end) for each in inputs], (), **attributes)
-        for ours, expected in zip(found, reference.BY_OPERATOR[name](*inputs, **attributes), strict=True):
+        unwanted = tuple(port.name for port in signature.operator.outputs[1:] if first_only)
+        found = arrays.run(signature, [guarded.copy(each, at_end) for each in inputs], unwanted, **attributes)
+        wanted = reference.BY_OPERATOR[name](*inputs, **attributes)[: 1 if first_only else None]
+        where = f"{name} {[np.shape(each) for each in inputs]} {attributes}"
+        for ours, expected in zip(map(reference.wide, found), wanted, strict=True):
             bound = (tolerance or TOLERANCE[dtype]) * np.abs(expected).max(initial=1)
-            where = f"{name} {[np.shape(each) for each in inputs]} {attributes}"
-            np.testing.assert_allclose(
-                ours.astype(np.float64), expected, 0, bound, err_msg=where, strict=True
-            )
+            np.testing.assert_allclose(ours, expected, 0, bound, err_msg=where, strict=True)
 
     return run
 
@@ -65,6 +65,18 @@ def test_layer_norm(target, random, check):
         scale, bias = random(*of_parameters), random(*of_parameters)
         residual = random(*shape) if index % 3 == 0 else None
         check("LayerNorm", random(*shape), scale, bias, residual, epsilon=0.125, **attributes)
+
+
+def test_layer_norm_of_plain_rows(target, random, check):
+    for width, center in itertools.product([*WIDTHS, 4096], [0, 1]):
+        x, scale, bias = random(3, width), random(width), random(width) if center else None
+        check("LayerNorm", x, scale, bias, epsilon=0.125, center=center, first_only=True)
+
+
+def test_outputs_larger_than_the_cache(target, check):
+    x, dy = np.random.default_rng(0).standard_normal((2, 4100, 1030), np.float32)
+    check("LayerNorm", x, x[0], first_only=True)
+    check("ReduceDotGrad", x[:, 0], x, dy, axis=1)
 
 
 def test_layer_norm_grad(target, random, check):

@@ -1,6 +1,6 @@
 """LayerNorm and its gradient."""
 
-from ...jit import lift, when
+from ...jit import when
 from ...kernels import norm
 from ...ops import schema
 from ..node import Node
@@ -22,9 +22,8 @@ def layer_norm(node: Node) -> None:
         clear(variance, flat)
     node.done_if(~y.present)
     form = node.variant.form
-    center, activation = (
-        (lift(False), "none") if form == RMS_FORM else (sets.center, schema.ACTIVATIONS[form])
-    )
+    activation = "none" if form == RMS_FORM else schema.ACTIVATIONS[form]
+    center = form != RMS_FORM if activation == "none" else sets.center
     plan = norm.Norm(axes, x.data, scale.data, mean, variance, sets.epsilon, center)
     norm.layer_norm(node, plan, bias.data, residual.data, y, total, activation)
 
