@@ -9,6 +9,7 @@ from ..jit import (
     Pointer,
     Value,
     Variable,
+    branch,
     ceil_div,
     clamp,
     current_target,
@@ -27,7 +28,7 @@ from ..jit import (
 from ..ops.schema import PANEL
 from .activations import LOG2_E, exp2
 from .blocks import Broadcast
-from .gemm import TASK_WORK, WANTED_TASKS
+from .gemm import STREAMING_ROWS, TASK_WORK, WANTED_TASKS
 from .panels import Panels
 from .plan import UNROLL
 from .resources import Resources
@@ -35,6 +36,7 @@ from .tile import multiply_tile, strip_width, tallest_tile, tiles
 
 TILES = 4  # of queries that pass under each strip of K and V
 TASK_QUERIES = 192  # fewer would not repay a task's own packing of K and V
+FEW_QUERIES = 3  # as in decoding a token: then K and V are read in place
 _NO_PREFETCH = (lift(0), lift(0))
 
 
@@ -57,6 +59,17 @@ class Heads(NamedTuple):
         return self._replace(data=self.at(row))
 
 
+class Scores(NamedTuple):
+    """Those of a few queries, a padded row each."""
+
+    data: Pointer
+    stride: Value
+    rows: Value
+
+    def at(self, row: Value) -> Pointer:
+        return self.data + row * self.stride
+
+
 class Attention(NamedTuple):
     batches: Value
     heads: Value
@@ -76,42 +89,75 @@ def attend(resources: Resources, job: Attention, q: Heads, k: Heads, v: Heads, m
     heads = job.batches * job.heads
     parts = clamp(job.queries // TASK_QUERIES, 1, ceil_div(WANTED_TASKS, heads))
     share = round_up(ceil_div(job.queries, parts), tallest)
-    worthwhile = heads * job.queries * job.keys * (job.depth + job.width) >= 2 * TASK_WORK
+    worthwhile = (
+        heads * maximum(job.queries, STREAMING_ROWS) * job.keys * (job.depth + job.width) >= 2 * TASK_WORK
+    )
     stride, k_height = round_up(job.keys, max(strip, PANEL)) + PANEL, round_up(job.depth, PANEL)
-    k_size, v_size = k_height * stride, job.keys * round_up(job.width, PANEL)
+    packs = job.queries > FEW_QUERIES
+    k_size, v_size = (
+        select(packs, size, 0) for size in (k_height * stride, job.keys * round_up(job.width, PANEL))
+    )
+    score_rows = select(packs, band + tallest_tile(), job.queries)
 
     for task in parallel(resources.pool, heads * parts, worthwhile):
         head, first = task // parts, task % parts * share
         q, k, v, mask, y = (each.of(head // job.heads, head % job.heads) for each in (q, k, v, mask, y))
-        with resources.borrow(dtype, k_size + v_size + (band + tallest_tile()) * stride) as scratch:
+        with resources.borrow(dtype, k_size + v_size + score_rows * stride) as scratch:
             keys, values = Panels(scratch, k_height, job.keys), Panels(scratch + k_size, job.keys, job.width)
-            scores = scratch + k_size + v_size
-            keys.fill_transposed(k.data, k.row, job.depth)
-            values.fill(v.data, v.row, job.keys)
+            with when(packs):
+                keys.fill_transposed(k.data, k.row, job.depth)
+                values.fill(v.data, v.row, job.keys)
             stop = minimum(first + share, job.queries)
             for top in loop(first, stop, band):
-                count = minimum(stop - top, band)
-                _score(scores, stride, q.below(top), count, keys, job.depth)
-                shares = _softmax(job, scores, stride, count, mask.below(top))
-                _mix(y.below(top), scores, stride, count, values, shares)
+                scores = Scores(scratch + k_size + v_size, stride, minimum(stop - top, band))
+                for packed in branch(packs):
+                    if packed:
+                        _score(job, scores, q.below(top), keys)
+                    else:
+                        _score_in_place(job, scores, q, k)
+                shares = _softmax(job, scores, mask.below(top))
+                for packed in branch(packs):
+                    if packed:
+                        _mix(job, y.below(top), scores, shares, values)
+                    else:
+                        _mix_in_place(job, y, scores, shares, v)
 
 
-def _score(scores: Pointer, stride: Value, q: Heads, count: Value, keys: Panels, depth: Value) -> None:
-    for row, rows, column, columns in _patches(count, keys):
-        out = scores + row * stride + column
-        multiply_tile(out, stride, q.at(row), q.row, rows, columns, depth, *_NO_PREFETCH, *keys.strip(column))
+def _score(job: Attention, scores: Scores, q: Heads, keys: Panels) -> None:
+    for row, rows, column, columns in _patches(scores.rows, keys):
+        out, right = scores.at(row) + column, keys.strip(column)
+        multiply_tile(out, scores.stride, q.at(row), q.row, rows, columns, job.depth, *_NO_PREFETCH, *right)
 
 
-def _mix(y: Heads, weights: Pointer, stride: Value, count: Value, values: Panels, shares: Pointer) -> None:
-    strip, keys = lift(strip_width(weights.dtype)), lift(values.height)
-    tile = stack(weights.dtype, tallest_tile() * strip_width(weights.dtype))
-    for row, rows, column, columns in _patches(count, values):
-        left = weights + row * stride
-        multiply_tile(tile, strip, left, stride, rows, columns, keys, *_NO_PREFETCH, *values.strip(column))
+def _mix(job: Attention, y: Heads, scores: Scores, shares: Pointer, values: Panels) -> None:
+    dtype = y.data.dtype
+    tile, strip = stack(dtype, tallest_tile() * strip_width(dtype)), lift(strip_width(dtype))
+    for row, rows, column, columns in _patches(scores.rows, values):
+        left, right = scores.at(row), values.strip(column)
+        multiply_tile(tile, strip, left, scores.stride, rows, columns, job.keys, *_NO_PREFETCH, *right)
         for index in loop(rows):
-            for lanes in vectors(columns, weights.dtype):
+            for lanes in vectors(columns, dtype):
                 weighted = (tile + index * strip)[lanes._replace(mask=None)]
                 (y.at(row + index) + column)[lanes] = weighted * shares[row + index]
+
+
+def _score_in_place(job: Attention, scores: Scores, q: Heads, k: Heads) -> None:
+    dtype, width = q.data.dtype, lanes_of(q.data.dtype)
+    for key in loop(job.keys):
+        for row in loop(scores.rows):
+            sums = Variable(lift(0, dtype, width))
+            for lanes in vectors(job.depth, dtype, UNROLL):
+                sums.value += (q.at(row)[lanes] * k.at(key)[lanes]).fold(lanes=width)
+            scores.at(row)[key] = sums.value.fold()
+
+
+def _mix_in_place(job: Attention, y: Heads, scores: Scores, shares: Pointer, v: Heads) -> None:
+    for row in loop(scores.rows):
+        for lanes in vectors(job.width, y.data.dtype, UNROLL):
+            weighted = Variable(lift(0, y.data.dtype, lanes.width))
+            for key in loop(job.keys):
+                weighted.value += scores.at(row)[key] * v.at(key)[lanes]
+            y.at(row)[lanes] = weighted.value * shares[row]
 
 
 def _patches(rows: Value, right: Panels) -> Iterator[tuple[Value, Value, Value, Value]]:
@@ -122,13 +168,13 @@ def _patches(rows: Value, right: Panels) -> Iterator[tuple[Value, Value, Value, 
             yield row, height, column, columns
 
 
-def _softmax(job: Attention, scores: Pointer, stride: Value, rows: Value, mask: Heads) -> Pointer:
+def _softmax(job: Attention, scores: Scores, mask: Heads) -> Pointer:
     """Leaves the exponentials in `scores`, and gives what each row of them must be multiplied by."""
-    dtype, width = scores.dtype, lanes_of(scores.dtype)
+    dtype, width = scores.data.dtype, lanes_of(scores.data.dtype)
     peaks, shares = (stack(dtype, TILES * current_target().tile[0]) for _ in range(2))
     padded = round_up(job.keys, width)
-    for row in loop(rows):
-        line, highest = scores + row * stride, Variable(lift(-inf, dtype, width))
+    for row in loop(scores.rows):
+        line, highest = scores.at(row), Variable(lift(-inf, dtype, width))
         for lanes in vectors(job.keys, dtype, UNROLL):
             whole = lanes._replace(mask=None)
             score = Variable(line[whole] * job.scale)
@@ -137,8 +183,8 @@ def _softmax(job: Attention, scores: Pointer, stride: Value, rows: Value, mask: 
             line[whole] = present = lanes.only(score.value, otherwise=-inf)
             highest.value = maximum(highest.value, present.fold(maximum, width))
         peaks[row] = highest.value.fold(maximum)
-    for row in loop(rows):
-        line, peak, sums = scores + row * stride, peaks[row], Variable(lift(0, dtype, width))
+    for row in loop(scores.rows):
+        line, peak, sums = scores.at(row), peaks[row], Variable(lift(0, dtype, width))
         for lanes in vectors(padded, dtype, UNROLL):
             line[lanes] = weights = exp2((line[lanes] - peak) * LOG2_E)
             sums.value += lanes.only(weights).fold(lanes=width)

@@ -144,7 +144,9 @@ def test_int16_products(target, check):
 
 def test_attention(target, check):
     normal = partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
-    sizes = zip(itertools.cycle([1, 5, 6, 7, 25, 49]), [0, *WIDTHS, 300], itertools.cycle([8, 0, 17, 64, 1]))
+    sizes = zip(
+        itertools.cycle([1, 5, 6, 3, 7, 25, 2, 49]), [0, *WIDTHS, 300], itertools.cycle([8, 0, 17, 64, 1])
+    )
     for (queries, keys, depth), width in zip(sizes, itertools.cycle(WIDTHS[::-3])):
         q, k, v = normal((2, queries, 3, depth)), normal((2, keys, 3, depth)), normal((2, 3, keys, width))
         check("Attention", q, k, v, normal((2, 1, 1, keys)), head_axes=(2, 2, 1, 2), scale=0.25)

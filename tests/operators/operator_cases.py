@@ -223,7 +223,7 @@ def _attention_case(make):
     batch, heads, queries, keys = (
         make.pick(1, 2, 3),
         make.pick(1, 3),
-        make.pick(1, 5, 26),
+        make.pick(1, 3, 5, 26),
         make.pick(1, 7, 70),
     )
     depth, width, axes = make.pick(1, 8, 33), make.pick(1, 32, 70), [make.pick(1, 2) for _ in range(4)]
