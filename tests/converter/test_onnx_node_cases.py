@@ -1,14 +1,21 @@
 """The cases that the onnx package generates for norms and products, expanded forms included."""
 
 import importlib
+import re
 import warnings
+from pkgutil import iter_modules
 
 import onnx
 import pytest
 from converting import assert_computes, convert
 from onnx.backend.test.case import node
 
-NORMS = ("layernormalization", "rmsnormalization", "groupnormalization", "instance_normalization")
+# Their spelling changes between releases of onnx.
+NORMS = [
+    each.name
+    for each in iter_modules(node.__path__)
+    if re.match("(layer|rms|group|instance)_?norm", each.name)
+]
 
 
 def generated(*modules):
