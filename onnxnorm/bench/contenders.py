@@ -9,9 +9,10 @@ import onnxruntime as ort
 
 from ..conversion import convert
 from ..files import StrPath, load
+from ..ops.graphs import all_nodes
 from ..ops.schema import DOMAIN
 from ..verification.inputs import Signature
-from ..verification.pieces import all_nodes, is_random
+from ..verification.pieces import is_random
 from ..verification.sessions import session_options
 
 

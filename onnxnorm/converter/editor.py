@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from ..ops.graphs import opset_of, subgraphs
 from ..ops.schema import DOMAIN, Operator
-from .analysis.fact import RESHAPES, Fact, holds, op, opset_of, subgraphs
+from .analysis.fact import RESHAPES, Fact, holds, op
 from .analysis.inference import Facts
 from .analysis.polynomial import as_atom
 

@@ -8,8 +8,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from ..errors import OnnxNormError
-from ..ops.bodies import our_operator
-from .analysis.fact import subgraphs
+from ..ops.graphs import our_operator, subgraphs
 
 MAX_DEPTH = 32
 MAX_INLINED_NODES = 500_000
@@ -51,10 +50,6 @@ def inline_where_useful(model: ir.Model, convert: Callable[[ir.Model], Iterable[
             useful.add(identifier)
     if useful:
         InlinePass(lambda function: function.identifier() in useful)(model)
-
-
-def all_nodes(model: ir.Model) -> Iterable[ir.Node]:
-    return (node for owner in (model.graph, *model.functions.values()) for node, _ in _nodes(owner))
 
 
 def _can_inline(identifier: ir.OperatorIdentifier, model: ir.Model) -> bool:

@@ -8,10 +8,10 @@ import onnx_ir as ir
 
 from ..errors import OnnxNormError
 from ..ops.bodies import define
-from .analysis.fact import opset_of, subgraphs
+from ..ops.graphs import all_nodes, opset_of, subgraphs
 from .attention import find_attentions
 from .editor import Editor, Splice, label
-from .functions import all_nodes, check_nesting, inline_where_useful
+from .functions import check_nesting, inline_where_useful
 from .linear import find_linears
 from .norms import find_norms
 from .piece import Finding

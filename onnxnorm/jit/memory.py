@@ -97,6 +97,10 @@ class Pointer:
         value = lift(value, self.arithmetic, lanes)
         return narrow(value, self.dtype) if self.dtype in HALVES else value
 
+    def clear(self, elements: Number) -> None:
+        arguments = [self.address.node, TYPES["int32"](0), lift(elements * size_of(self.dtype)).node]
+        call_named("memset", POINTER, arguments)
+
     def prefetch(self, elements: int = 1, level: int = 2) -> None:
         """Asks for `elements` to be brought into the cache of that level. Any address is harmless."""
         flags = [TYPES["int32"](flag) for flag in (0, 4 - level, 1)]  # to read, locality, data

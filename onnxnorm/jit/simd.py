@@ -8,7 +8,7 @@ from llvmlite import ir
 from .control import loop, when
 from .memory import Pointer
 from .program import call_named, current_target
-from .values import Number, Value, lift, llvm_type, minimum, select, size_of
+from .values import Number, Value, lift, llvm_type, select, size_of
 
 
 class Lanes(NamedTuple):
@@ -17,12 +17,6 @@ class Lanes(NamedTuple):
     start: Number
     width: int
     mask: Value | None = None
-
-    @staticmethod
-    def below(stop: Number, start: Number, width: int) -> "Lanes":
-        """Only the lanes that lie below `stop`, which is above `start`."""
-        numbers = Value(ir.Constant(llvm_type("int32", width), list(range(width))))
-        return Lanes(start, width, numbers < minimum(stop - start, width).to("int32"))
 
     def load(self, pointer: Pointer) -> Value:
         return (pointer + self.start).load(self.width, self.mask)
@@ -43,7 +37,8 @@ def lanes_of(dtype: str) -> int:
 def vectors(count: Number, dtype: str, unroll: int = 1) -> Iterator[Lanes]:
     """Covers `count` elements, `unroll` registers at a time, then singly, the last one masked."""
     width = lanes_of(dtype)
-    tail = Lanes.below(count, lift(count) & -width, width)
+    numbers = Value(ir.Constant(llvm_type("int32", width), list(range(width))))
+    tail = Lanes(lift(count) & -width, width, numbers < (lift(count) & width - 1).to("int32"))
     done: Number = 0
     for step in dict.fromkeys([width * unroll, width]):
         begin, done = done, lift(count) & -step
@@ -62,9 +57,8 @@ def whole_vectors(count: Number, dtype: str) -> Iterator[Lanes]:
 def transpose(rows: Sequence[Value]) -> list[Value]:
     """The columns of a square of vectors."""
     rows, size = list(rows), len(rows)
-    for distance in (
-        1 << bit for bit in range(size.bit_length() - 1)
-    ):  # swaps ever larger off-diagonal squares
+    # Each round swaps off-diagonal squares twice as large as the last.
+    for distance in (1 << bit for bit in range(size.bit_length() - 1)):
         upper = [size + lane - distance if lane & distance else lane for lane in range(size)]
         lower = [size + lane if lane & distance else lane + distance for lane in range(size)]
         for top in (row for row in range(size) if not row & distance):

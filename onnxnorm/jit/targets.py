@@ -14,11 +14,6 @@ class Target(NamedTuple):
     tile: tuple[int, int]  # rows and vectors of a matrix product that fit the registers
 
     @property
-    def masks_lanes(self) -> bool:
-        """Whether a partial vector costs no more than a whole one."""
-        return "avx512bw" in self.features
-
-    @property
     def for_floats(self) -> "Target":
         """The plainest target that gives the same code where there are no integer dot products."""
         return TARGETS[self.name.removesuffix("vnni")]

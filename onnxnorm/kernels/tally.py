@@ -9,12 +9,9 @@ from ..jit import (
     Variable,
     branch,
     lanes_of,
-    libc,
-    lift,
     loop,
     maximum,
     select,
-    size_of,
     when,
 )
 from .axes import Axes, DenseAxes
@@ -48,7 +45,7 @@ class Tally:
         size = select(self._result.present, plan.strands * self._count * self._spread, 0)
         self._copies = plan.resources.allocate(plan.dtype, size)
         with when(self._copies.present):
-            libc("memset", "address", self._copies, lift(0, "int32"), size * size_of(plan.dtype))
+            self._copies.clear(size)
 
     def add(self, at: Site, value: Value) -> None:
         with when(self._copies.present):

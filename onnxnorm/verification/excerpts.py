@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from ..ops.graphs import subgraphs
 from .sessions import Session, session_options
 
 
@@ -74,11 +75,6 @@ class Excerpt:
 
 def names(values: Iterable[ir.Value]) -> list[str]:
     return [value.name for value in values if value.name]
-
-
-def subgraphs(node: ir.Node) -> dict[str, ir.Graph]:
-    graphs = (a for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH and not a.is_ref())
-    return {attribute.name: attribute.as_graph() for attribute in graphs}
 
 
 def reads(node: ir.Node) -> Iterator[ir.Value]:

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from ..ops.schema import DOMAIN, OPERATORS, WeightsFormat
+from ..ops.graphs import our_operator, subgraphs
+from ..ops.schema import WeightsFormat
 from .comparison import BOUNDS, FAST_BOUND
-from .excerpts import Excerpt, names, reads, subgraphs
+from .excerpts import Excerpt, names, reads
 
 _RANDOM = {
     "Bernoulli",
@@ -36,12 +37,8 @@ class Piece:
         return rounding_bound([*self.original.nodes, *self.converted.nodes])
 
 
-def is_ours(node: ir.Node) -> bool:
-    return node.domain == DOMAIN and node.op_type in OPERATORS
-
-
 def is_fast(node: ir.Node) -> bool:
-    return is_ours(node) and node.attributes.get_int("weights_format") == WeightsFormat.INT16
+    return bool(our_operator(node)) and node.attributes.get_int("weights_format") == WeightsFormat.INT16
 
 
 def is_random(node: ir.Node) -> bool:
@@ -49,14 +46,6 @@ def is_random(node: ir.Node) -> bool:
         constant = ir.convenience.get_const_tensor(training)
         return constant is None or bool(constant.numpy().any())
     return node.op_type in _RANDOM
-
-
-def all_nodes(model: ir.Model) -> Iterator[ir.Node]:
-    """Those in subgraphs and in the user's functions too."""
-    yield from model.graph.all_nodes()
-    for function in model.functions.values():
-        if function.domain != DOMAIN:
-            yield from function.all_nodes()
 
 
 def rounding_bound(nodes: Collection[ir.Node]) -> float:
@@ -71,7 +60,7 @@ def find_pieces(original: ir.Model, converted: ir.Model) -> list[Piece]:
     finder = _Finder(original, converted)
     pieces = list(finder.search(original.graph, converted.graph, {}))
     for key, function in converted.functions.items():
-        if key in original.functions and function.domain != DOMAIN:
+        if key in original.functions and not our_operator(function):
             pieces += finder.search(original.functions[key].graph, function.graph, {})
     return pieces
 
@@ -90,7 +79,7 @@ class _Finder:
         border = {name for name, value in _values(after).items() if name in values and value in self._varying}
         border |= {value.name for value in self._varying if value.name in outer}
         for node in after:
-            if is_ours(node) and (outputs := _first_shared(node, values)):
+            if our_operator(node) and (outputs := _first_shared(node, values)):
                 yield self._cut(node, outputs, before, values, border)
             for name, graph in subgraphs(node).items():
                 twins = (values[output].producer() for output in names(node.outputs) if output in values)

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from ..ops.graphs import all_nodes
 from .comparison import BOUNDS, Difference, Judge, is_informative
 from .excerpts import Excerpt, names
 from .inputs import Input
 from .outcome import MismatchError
-from .pieces import Piece, all_nodes, is_random
+from .pieces import Piece, is_random
 from .reference import evaluate_exactly
 from .sessions import RunError
 

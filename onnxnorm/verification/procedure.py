@@ -10,12 +10,13 @@ import onnx_ir as ir
 
 from ..errors import OnnxNormError
 from ..files import StrPath, load
+from ..ops.graphs import all_nodes, our_operator
 from .comparison import Difference, Judge, is_informative, severity
 from .excerpts import names
 from .guesses import Scale
 from .inputs import CannotGuessError, GivenInputs, Sample, Signature
 from .outcome import MismatchError, Verification
-from .pieces import Piece, all_nodes, find_pieces, is_fast, is_ours, is_random, rounding_bound
+from .pieces import Piece, find_pieces, is_fast, is_random, rounding_bound
 from .piecewise import check_piece, check_rest, observe, pin_random_numbers
 from .sessions import RunError, Session, session_options
 
@@ -73,7 +74,7 @@ class _Verifier:
         self.original, self._converted = load(a), load(b)
         _require_same_interface(self.original, self._converted)
         nodes = list(all_nodes(self._converted))
-        self._ours = list(filter(is_ours, nodes))
+        self._ours = list(filter(our_operator, nodes))
         self._judge = Judge(rounding_bound(self._ours or nodes), tolerance)
 
     @cached_property

@@ -80,17 +80,8 @@ def op(node: ir.Node | None) -> str:
     return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
 
 
-def opset_of(model: ir.Model, domain: str = "") -> int | None:
-    return model.opset_imports.get(domain) or model.opset_imports.get(domain or "ai.onnx")
-
-
 def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
     return node.attributes[name].value if name in node.attributes else default
-
-
-def subgraphs(node: ir.Node) -> dict[str, ir.Graph]:
-    graphs = (attr for attr in node.attributes.values() if attr.type == ir.AttributeType.GRAPH)
-    return {attr.name: attr.value for attr in graphs if not attr.is_ref()}
 
 
 def permutation(transpose: ir.Node, rank: int) -> tuple[int, ...]:

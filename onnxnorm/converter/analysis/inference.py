@@ -13,9 +13,10 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from ...ops.graphs import opset_of, subgraphs
 from . import shapes
 from .contents import with_contents
-from .fact import Fact, attribute, op, opset_of, subgraphs
+from .fact import Fact, attribute, op
 from .polynomial import Polynomial
 from .sizes import Dim, Shape, derived, unknown
 

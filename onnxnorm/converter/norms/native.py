@@ -157,4 +157,3 @@ _READERS: dict[str, tuple[str, Callable[..., Norm]]] = {
     "com.microsoft.SkipSimplifiedLayerNormalization": ("rms_norm", _skip),
     "com.microsoft.GroupNorm": ("group_norm", _microsoft_group),
 }
-NORM_OPS = frozenset(_READERS)

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from ...errors import OnnxNormError
+from ..graphs import opset_of, our_operator
 from ..schema import DOMAIN, DOMAIN_VERSION, OPERATORS, REVISION, Attribute, Operator, Role
 from . import attention, dot, linear, norm
 from .builder import Body
@@ -27,12 +28,6 @@ _NODE_TYPED = (Role.DATA, Role.WEIGHTS)  # but for int16 weights, which only a f
 OVERLOADS_IR_VERSION = 10
 
 
-def our_operator(named: ir.Node | ir.Function) -> Operator | None:
-    """The operator that a node calls or a function defines, if it is one of ours."""
-    name = named.op_type if isinstance(named, ir.Node) else named.name
-    return OPERATORS.get(name) if named.domain == DOMAIN else None
-
-
 def our_nodes(graph: ir.Graph | ir.Function) -> list[ir.Node]:
     """Subgraphs included."""
     return [node for node in graph.all_nodes() if our_operator(node)]
@@ -47,7 +42,7 @@ def define(model: ir.Model) -> None:
     _inline_callers(model)
     functions: dict[ir.OperatorIdentifier, ir.Function] = {}
     overloads: dict[str, str] = {}
-    opset = model.opset_imports.get("", model.opset_imports.get("ai.onnx", 0))
+    opset = opset_of(model) or 0
     for node in our_nodes(model.graph):
         if (key := _signature(node)) not in overloads:
             try:

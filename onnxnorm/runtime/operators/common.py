@@ -1,6 +1,6 @@
 """Checks and steps that several operators share."""
 
-from ...jit import Pointer, Value, Variable, libc, lift, select, size_of, text, when
+from ...jit import Pointer, Value, Variable, select, text, when
 from ..node import Node
 from ..shapes import Dims
 
@@ -35,4 +35,4 @@ def axes_from(first: Value | int, rank: Value) -> Value:
 
 def clear(output: Pointer, dims: Dims) -> None:
     with when(output.present):
-        libc("memset", "address", output, lift(0, "int32"), dims.product() * size_of(output.dtype))
+        output.clear(dims.product())
