@@ -69,6 +69,11 @@ def _openvino(path: Path, feeds: Arrays, threads: int, precision: str) -> Callab
     return partial(request.infer, share_outputs=True)
 
 
+def openvino_has_bf16() -> bool:
+    """On a CPU without the instructions it emulates them, at a thirtieth of its float32 speed."""
+    return "BF16" in _openvino_core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+
+
 @cache
 def _openvino_core() -> Any:
     # Importing openvino would import its converter, which reports usage.

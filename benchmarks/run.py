@@ -17,6 +17,7 @@ from onnxnorm.verification.comparison import relative_error
 
 from . import functions, linear, models, norms
 from .case import COPY, OPENVINO, OPENVINO_BF16, TORCH, Case, Measurement, Row, Setting
+from .engines import openvino_has_bf16
 from .page import write_page
 from .tables import Table
 
@@ -63,7 +64,7 @@ def run(
         emit("", "onnxruntime cannot be held to an instruction set: it uses the best that the CPU has.")
 
     with tempfile.TemporaryDirectory(prefix="onnxnorm-") as scratch:
-        setting = Setting(peers, models, Path(scratch), bf16=target != "avx2")
+        setting = Setting(peers, models, Path(scratch), bf16="openvino" in peers and openvino_has_bf16())
         for section in (section for name in sections for section in SECTIONS[name]):
             if not (cases := [case for case in section.cases(setting) if pattern.search(case.name)]):
                 continue
