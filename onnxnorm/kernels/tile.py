@@ -104,7 +104,8 @@ def _sum_products(
 
     dealt = depth // len(chains) * len(chains)
     for k in loop(0, dealt, len(chains)):
-        if len(chains) == 1:  # a flatter tile is alone in its strip, and the hardware prefetches for it
+        # A flatter tile is alone in its strip, so the hardware prefetches. A narrow one has no loads to spare.
+        if len(chains) == 1 and len(w) == current_target().tile[1]:
             for vector in w[:: max(1, CACHE_LINE // (lanes * size_of(w[0].dtype)))]:
                 (vector.view("int8") + ahead + k * pace).prefetch()
         for offset, chain in enumerate(chains):
