@@ -34,18 +34,26 @@ def lanes_of(dtype: str) -> int:
     return current_target().vector_bytes // size_of(dtype)
 
 
-def vectors(count: Number, dtype: str, unroll: int = 1) -> Iterator[Lanes]:
-    """Covers `count` elements, `unroll` registers at a time, then singly, the last one masked."""
-    width = lanes_of(dtype)
-    numbers = Value(ir.Constant(llvm_type("int32", width), list(range(width))))
-    tail = Lanes(lift(count) & -width, width, numbers < (lift(count) & width - 1).to("int32"))
-    done: Number = 0
+def vectors(count: Number, dtype: str, unroll: int = 1, head: Value | None = None) -> Iterator[Lanes]:
+    """Covers `count` elements, `unroll` registers at a time, then singly, the last one masked.
+
+    The first `head` elements, fewer than a register holds and than `count`, get a masked vector of their own.
+    """
+    width, start = lanes_of(dtype), 0 if head is None else head
+    if head is not None:
+        yield from _partial(0, head, width)
+    rest, done = lift(count) - start, start
     for step in dict.fromkeys([width * unroll, width]):
-        begin, done = done, lift(count) & -step
-        for start in loop(begin, done, step):
-            yield Lanes(start, step)
-    with when(lift(done) < count):
-        yield tail
+        begin, done = done, start + (rest & -step)
+        for index in loop(begin, done, step):
+            yield Lanes(index, step)
+    yield from _partial(done, rest & width - 1, width)
+
+
+def _partial(start: Number, count: Value, width: int) -> Iterator[Lanes]:
+    numbers = Value(ir.Constant(llvm_type("int32", width), list(range(width))))
+    with when(count != 0):
+        yield Lanes(start, width, numbers < count.to("int32"))
 
 
 def whole_vectors(count: Number, dtype: str) -> Iterator[Lanes]:

@@ -39,6 +39,8 @@ from .axes import Axes, Strides
 from .plan import MAX_SLOTS, UNROLL, Piece, Plan
 
 CACHE_BYTES = 16 << 20
+LONG_RUN = 128  # elements, from which aligning the stores repays one more vector
+WRITE_AHEAD = 256  # elements
 
 
 def exceeds_cache(axes: Axes, output: Pointer) -> Value:
@@ -85,12 +87,6 @@ class Site:
 
     def prefetch(self, pointer: Pointer, level: int) -> None:
         (pointer + self.offsets.dense + self.lanes.start).prefetch(self.lanes.width, level)
-
-    def write(self, pointer: Pointer, value: Value, past_cache: Value) -> None:
-        if self.lanes.width > lanes_of(value.dtype):
-            (pointer + self.offsets.dense + self.lanes.start).stream(value, past_cache)
-        else:
-            pointer[self] = value
 
 
 Terms = Callable[[Site], Sequence[Value]]
@@ -152,6 +148,12 @@ class Block(ABC):
         if busy:
             at.prefetch(pointer + self.count * self.plan.sets.strides.dense, level=2)
 
+    def write(self, at: Site, output: Pointer, value: Value, past_cache: Value) -> None:
+        if at.lanes.width > lanes_of(value.dtype):
+            (output + at.offsets.dense + at.lanes.start).stream(value, past_cache)
+        else:
+            output[at] = value
+
     @abstractmethod
     def slots(self) -> Iterator[Any]:
         """Indices that cover the per-set arrays."""
@@ -184,12 +186,23 @@ class Along(Block):
     def restore(self, results: Pointer, values: Pointer) -> None:
         values[0] = results[lift(self.origin.result)]
 
-    def _sites(self, piece: Piece) -> Iterator[Site]:
-        plan = self.plan
+    def write(self, at: Site, output: Pointer, value: Value, past_cache: Value) -> None:
+        with when(~past_cache):
+            at.prefetch(output + WRITE_AHEAD, level=1)
+        super().write(at, output, value, past_cache)
+
+    def _runs(self, piece: Piece) -> Iterator[tuple[Strides, Strides]]:
         for row in loop(piece.rows):
-            offsets = piece.origin.after(row, plan.rows.strides).opaque()
-            for lanes in vectors(piece.length, plan.dtype, UNROLL):
-                yield Site(lanes, offsets, plan.run.strides, 0, piece.strand)
+            yield piece.origin.after(row, self.plan.rows.strides), self.plan.run.strides
+
+    def _sites(self, piece: Piece, aligned: bool = True) -> Iterator[Site]:
+        """If `aligned`, a long run starts with a short vector, so that no store straddles two cache lines."""
+        dtype = self.plan.dtype
+        for origin, strides in self._runs(piece):
+            offsets = origin.opaque()
+            head = select(piece.length >= LONG_RUN, -lift(offsets.dense) & lanes_of(dtype) - 1, 0)
+            for lanes in vectors(piece.length, dtype, UNROLL, head if aligned else None):
+                yield Site(lanes, offsets, strides, 0, piece.strand)
 
     def _add(self, piece: Piece, terms: Terms, totals: list[Pointer]) -> None:
         for total, part in zip(totals, self._piece_sums(piece, len(totals), terms), strict=True):
@@ -198,7 +211,7 @@ class Along(Block):
     def _piece_sums(self, piece: Piece, count: int, terms: Terms) -> list[Value]:
         dtype, width = self.plan.dtype, lanes_of(self.plan.dtype)
         sums = {n: [Variable(lift(0, dtype, n)) for _ in range(count)] for n in (UNROLL * width, width)}
-        for at in self._sites(piece):
+        for at in self._sites(piece, aligned=False):
             for running, term in zip(sums[at.lanes.width], terms(at), strict=True):
                 running.value += at.lanes.only(term)
         return [
@@ -237,10 +250,8 @@ class Row(SmallAlong):
 
     strides: Strides = field(kw_only=True)
 
-    def _sites(self, piece: Piece) -> Iterator[Site]:
-        offsets = piece.origin.opaque()
-        for lanes in vectors(piece.length, self.plan.dtype, UNROLL):
-            yield Site(lanes, offsets, self.strides, 0, piece.strand)
+    def _runs(self, piece: Piece) -> Iterator[tuple[Strides, Strides]]:
+        yield piece.origin, self.strides
 
 
 class Across(Block):

@@ -26,5 +26,5 @@ def reduce_dot_grad(
         for at in block.elements():
             gradient = dz[at.first]
             of_x, of_y = y[at] * gradient, x[at] * gradient
-            at.write(dx, of_x, past_cache)
-            at.write(dy, of_y, past_cache)
+            block.write(at, dx, of_x, past_cache)
+            block.write(at, dy, of_y, past_cache)

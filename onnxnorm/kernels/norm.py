@@ -100,7 +100,7 @@ def layer_norm(
             value, gain, offset = source(at), scale[at.first], bias[at.second]
             block.anticipate(at, x, busy=activation in COSTLY)
             result = ACTIVATIONS[activation](standardise(value, at.set) * gain + offset)
-            at.write(y, result, extras.past_cache)
+            block.write(at, y, result, extras.past_cache)
             with when(extras.total):
                 total[at] = value
         with when(extras.moments):
@@ -139,7 +139,7 @@ def layer_norm_grad(
             of_bias.add(at, upstream)
             with when(dx.present):
                 projected = g - mean_g[at.set] - n * mean_gn[at.set]
-                at.write(dx, projected * standardise.inv_std[at.set], past_cache)
+                block.write(at, dx, projected * standardise.inv_std[at.set], past_cache)
     finish(plan, of_scale, of_bias)
 
 
@@ -182,10 +182,12 @@ def _measure(block: Block, source: Callable[[Site], Value], center: Value, momen
             mean = select(center, sums[i] * per_element, 0)
             spread = squares[i] * per_element - mean * mean
             offset[i], variance[i] = mean, maximum(spread, 0)
-            cancelled = ~((mean * mean < spread * slack) & (spread < inf)) & (abs(mean) < inf) & (mean != 0)
-            with when(cancelled.any() & (attempts.value < MAX_ATTEMPTS), rarely=True):
-                shift[i] = shift[i].to(block.wide) + select(cancelled, mean, 0)
-                again.value = True
+            doubtful = ~((mean * mean < spread * slack) & (spread < inf))
+            with when(doubtful.any(), rarely=True):
+                cancelled = doubtful & (abs(mean) < inf) & (mean != 0)
+                with when(cancelled.any() & (attempts.value < MAX_ATTEMPTS)):
+                    shift[i] = shift[i].to(block.wide) + select(cancelled, mean, 0)
+                    again.value = True
 
 
 def _given_or_measured(block: Block, norm: Norm) -> Moments:

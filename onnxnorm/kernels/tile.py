@@ -104,7 +104,7 @@ def _sum_products(
 
     dealt = depth // len(chains) * len(chains)
     for k in loop(0, dealt, len(chains)):
-        # A flatter tile is alone in its strip, so the hardware prefetches. A narrow one has no loads to spare.
+        # The hardware prefetches for a flat tile, alone in its strip. A narrow one has no loads to spare.
         if len(chains) == 1 and len(w) == current_target().tile[1]:
             for vector in w[:: max(1, CACHE_LINE // (lanes * size_of(w[0].dtype)))]:
                 (vector.view("int8") + ahead + k * pace).prefetch()
