@@ -40,6 +40,14 @@ def test_body_agrees_with_numpy(op_type):
         )
 
 
+@pytest.mark.parametrize("opset", OPSETS)
+def test_norm_body_with_open_dimensions(opset):
+    x = np.random.default_rng(0).standard_normal((2, 6, 4, 8), np.float32)
+    for layout, _ in LAYOUTS.values():
+        (y,) = run_body("LayerNorm", x, outputs=["Y"], opset=opset, shapes="symbolic", **layout)
+        assert_close(y, reference.layer_norm(x, **layout)[0])
+
+
 @pytest.mark.parametrize("op_type", OPERATORS)
 def test_body_needs_a_rank_only_to_place_listed_axes(op_type):
     for case in cases(op_type, 24, ["float32"]):

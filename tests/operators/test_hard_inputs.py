@@ -25,9 +25,11 @@ def normal(shape):
 
 
 def check(runner, x, **attributes):
-    results = runner("LayerNorm", x, **attributes)
-    for result, expected in zip(results, reference.layer_norm(x, **attributes), strict=True):
-        assert_close(result, expected)
+    expected = reference.layer_norm(x, **attributes)
+    for result, wanted in zip(runner("LayerNorm", x, **attributes), expected, strict=True):
+        assert_close(result, wanted)
+    if "channel_axis" in attributes:  # without the statistics, the body may take another form
+        assert_close(runner("LayerNorm", x, outputs=["Y"], **attributes)[0], expected[0])
 
 
 @every_runner
@@ -39,6 +41,15 @@ def test_a_constant_set_gives_exactly_the_bias(runner, layout, length, epsilon):
     x = sets.scatter(levels.repeat(sets.size, axis=1))
     (y,) = runner("LayerNorm", x, bias + 2, bias, outputs=["Y"], epsilon=epsilon, **layout)
     np.testing.assert_array_equal(sets.gather(y), sets.spread(bias))
+
+
+@every_runner
+@pytest.mark.parametrize("channel_axis", [1, -1])
+@pytest.mark.parametrize("epsilon", [0.0, 1e-5])
+def test_a_huge_constant_set_gives_exactly_zero(runner, channel_axis, epsilon):
+    x = np.full((1, 4, 250_000, 4), 1234.567, np.float32)
+    (y,) = runner("LayerNorm", x, outputs=["Y"], group=2, channel_axis=channel_axis, epsilon=epsilon)
+    assert not y.any()
 
 
 @every_runner

@@ -58,9 +58,12 @@ class Body:
             return self._append(f"Reduce{kind}", x, list(axes), keepdims=keepdims)
         return self._append(f"Reduce{kind}", x, axes=list(axes), keepdims=keepdims)
 
-    def slice(self, x: ir.Value, starts: list[int], ends: list[int]) -> ir.Value:
-        """Slices the leading axes."""
-        return self.Slice(x, starts, ends) if self.opset >= 10 else self.Slice(x, starts=starts, ends=ends)
+    def slice(
+        self, x: ir.Value, starts: list[int], ends: list[int], axes: list[int] | None = None
+    ) -> ir.Value:
+        """Slices the leading axes, unless others are given."""
+        bounds = {"starts": starts, "ends": ends} | ({"axes": axes} if axes else {})
+        return self.Slice(x, *bounds.values()) if self.opset >= 10 else self.Slice(x, **bounds)
 
     def dims(self, x: ir.Value, start: int = 0, stop: int | None = None) -> ir.Value:
         """`x.shape[start:stop]`."""

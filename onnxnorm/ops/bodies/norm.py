@@ -31,6 +31,13 @@ def layer_norm(body: Body, call: Call) -> Results:
         if scale is None and bias is not None and bias.shape == set_shape:
             offset, bias = bias, None
         y = _plain_norm(body, call, total, len(set_shape), gain, offset)
+    elif _suits_stock_norms(body, call) and call.attributes["center"] and sets.contiguous:
+        count, gain, offset = sets.group, body.filled([sets.group], 1.0), body.filled([sets.group], 0.0)
+        if scale is not None and bias is not None and (channels := sets.instance_channels(scale, bias)):
+            count, gain, offset, scale, bias = channels, scale, bias, None, None
+        y = body.reshape(
+            _instance_norm(body, call, sets.as_instances(total, count), gain, offset), body.Shape(x)
+        )
     else:
         moments = _moments(body, call, sets, sets.view(total))
         y = sets.unview(body.Div(moments.deviations, _root(body, call, moments.variance)))
@@ -72,13 +79,22 @@ def _moments(body: Body, call: Call, sets: Sets, x: ir.Value) -> _Moments:
     if not call.attributes["center"]:
         mean_square = sets.reduce("Mean", body.Mul(x, x))
         return _Moments(x, body.filled(body.Shape(mean_square), 0.0), mean_square)
-    # Clamped, the first estimate is exact for a constant set. A second one recovers its rounding.
-    rough = body.Max(body.Min(sets.reduce("Mean", x), sets.reduce("Max", x)), sets.reduce("Min", x))
+    rough = _rough_mean(body, x, sets.view_axes)
     shifted = body.Sub(x, rough)
     remainder = sets.reduce("Mean", shifted)
     deviations = body.Sub(shifted, remainder)
     variance = sets.reduce("Mean", body.Mul(deviations, deviations))
     return _Moments(deviations, body.Add(rough, remainder), variance)
+
+
+def _rough_mean(body: Body, x: ir.Value, axes: list[int]) -> ir.Value:
+    """A shift after which a second mean loses no digits. For a constant set it is the value exactly."""
+    mean = body.reduce("Mean", x, axes)
+    # Any element will do. Opset 10 infers the wrong shape for a slice of an open dimension.
+    few = x if body.opset == 10 else body.slice(x, [0] * len(axes), [1] * len(axes), axes)
+    element = body.reduce("Max", few, axes)
+    near = body.Less(body.Abs(body.Sub(mean, element)), body.Mul(body.Abs(element), 1 / 8))
+    return body.Where(near, element, mean)
 
 
 def _root(body: Body, call: Call, variance: ir.Value) -> ir.Value:
@@ -92,13 +108,25 @@ def _root(body: Body, call: Call, variance: ir.Value) -> ir.Value:
     return body.Where(body.Less(root, float(np.finfo(body.arithmetic.numpy()).tiny)), math.inf, root)
 
 
+def _suits_stock_norms(body: Body, call: Call) -> bool:
+    return (
+        body.arithmetic == ir.DataType.FLOAT
+        and 0 < call.attributes["epsilon"] < math.inf
+        and not call.wanted & {"Mean", "Variance"}
+    )
+
+
+def _instance_norm(body: Body, call: Call, x: ir.Value, scale: ir.Value, bias: ir.Value) -> ir.Value:
+    """onnxruntime's is several times as fast as its parts, but accurate only on data that is near 0."""
+    shifted = body.Sub(x, _rough_mean(body, x, [2]))
+    return body.InstanceNormalization(shifted, scale, bias, epsilon=call.attributes["epsilon"])
+
+
 def _plain_set_shape(body: Body, call: Call, sets: Sets) -> list[int] | None:
     """The shape of a set, if onnxruntime's own norm gives this node's result: it fails on empty sets."""
     shape, attributes, count = sets.x.shape, call.attributes, len(sets.axes)
     if (
-        body.arithmetic != ir.DataType.FLOAT
-        or not 0 < attributes["epsilon"] < math.inf
-        or call.wanted & {"Mean", "Variance"}
+        not _suits_stock_norms(body, call)
         or sets.begin is None
         or not sets.axes
         or sets.group > 1

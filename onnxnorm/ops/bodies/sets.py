@@ -32,11 +32,31 @@ class Sets:
             raise OnnxNormError(f"group cuts axis {self.channel}, expected one of the normalised {self.axes}")
 
         self._view_shape: Shape = []
-        self._view_axes = self.axes
+        self.view_axes = self.axes
         if self.begin is not None and (self.group > 1 or not self.axes):
-            self._view_shape, self._view_axes = self._collapsed(self.begin), [1, 3]
+            self._view_shape, self.view_axes = self._collapsed(self.begin), [1, 3]
         elif self.group > 1:
-            self._view_shape, self._view_axes = self._split()
+            self._view_shape, self.view_axes = self._split()
+
+    @property
+    def contiguous(self) -> bool:
+        """Whether each set is known to be one run of X."""
+        return self.begin is not None and (self.group == 1 or self.channel == self.begin)
+
+    def instance_channels(self, scale: ir.Value, bias: ir.Value) -> int:
+        """The number of channels, if each is a set with a Scale and a Bias of its own. Else 0."""
+        instances = self.per_channel and self.group == 1 and self.begin == self.channel + 1 != 0
+        if not instances or scale.shape is None or len(scale.shape) != 1 or bias.shape != scale.shape:
+            return 0
+        return length if isinstance(length := scale.shape[0], int) and length > 1 else 0
+
+    def as_instances(self, like_x: ir.Value, count: int) -> ir.Value:
+        """Contiguous sets as `[any, count, set]`. Empty ones, on which onnxruntime crashes, become none."""
+        assert self.begin is not None
+        body, size = self.body, self._collapsed(self.begin)[-1]
+        return body.Reshape(
+            like_x, body.Concat([-1, count], body.Where(body.Equal(size, 0), 1, size), axis=0)
+        )
 
     def view(self, like_x: ir.Value) -> ir.Value:
         return self.body.reshape(like_x, *self._view_shape) if self._view_shape else like_x
@@ -46,7 +66,7 @@ class Sets:
 
     def reduce(self, kind: str, viewed: ir.Value) -> ir.Value:
         """One value for each set."""
-        return self.body.reduce(kind, viewed, self._view_axes)
+        return self.body.reduce(kind, viewed, self.view_axes)
 
     def apply(self, op: Callable[..., ir.Value], like_x: ir.Value, parameter: ir.Value) -> ir.Value:
         """Combines a tensor with Scale or Bias, elementwise."""
@@ -96,7 +116,7 @@ class Sets:
     def _sum_of_sets(self, like_x: ir.Value) -> ir.Value:
         if self.begin is not None:
             return self.body.reduce("Sum", self.body.reshape(like_x, *self._collapsed(self.begin)), [0, 2])
-        kept = sorted(set(range(rank_of(self.x, "X") + (self.group > 1))) - set(self._view_axes))
+        kept = sorted(set(range(rank_of(self.x, "X") + (self.group > 1))) - set(self.view_axes))
         return self.body.reduce("Sum", self.view(like_x), kept)
 
     def _broadcasts(self, parameter: ir.Value) -> bool:
