@@ -29,6 +29,7 @@ from ..ops.schema import PANEL
 from .activations import LOG2_E, exp2
 from .blocks import Broadcast
 from .gemm import STREAMING_ROWS, TASK_WORK, WANTED_TASKS
+from .gemv import dot_rows, mix_rows
 from .panels import Panels
 from .plan import UNROLL
 from .resources import Resources
@@ -142,22 +143,15 @@ def _mix(job: Attention, y: Heads, scores: Scores, shares: Pointer, values: Pane
 
 
 def _score_in_place(job: Attention, scores: Scores, q: Heads, k: Heads) -> None:
-    dtype, width = q.data.dtype, lanes_of(q.data.dtype)
-    for key in loop(job.keys):
-        for row in loop(scores.rows):
-            sums = Variable(lift(0, dtype, width))
-            for lanes in vectors(job.depth, dtype, UNROLL):
-                sums.value += (q.at(row)[lanes] * k.at(key)[lanes]).fold(lanes=width)
-            scores.at(row)[key] = sums.value.fold()
+    for row in loop(scores.rows):
+        dot_rows(scores.at(row), q.at(row), k.data, k.row, job.keys, job.depth)
 
 
 def _mix_in_place(job: Attention, y: Heads, scores: Scores, shares: Pointer, v: Heads) -> None:
     for row in loop(scores.rows):
-        for lanes in vectors(job.width, y.data.dtype, UNROLL):
-            weighted = Variable(lift(0, y.data.dtype, lanes.width))
-            for key in loop(job.keys):
-                weighted.value += scores.at(row)[key] * v.at(key)[lanes]
-            y.at(row)[lanes] = weighted.value * shares[row]
+        mix_rows(y.at(row), scores.at(row), v.data, v.row, job.keys, job.width)
+        for lanes in vectors(job.width, y.data.dtype):
+            y.at(row)[lanes] *= shares[row]
 
 
 def _patches(rows: Value, right: Panels) -> Iterator[tuple[Value, Value, Value, Value]]:

@@ -101,7 +101,7 @@ def test_reduce_dot(target, random, check):
 def product_sizes():
     yield from zip(itertools.cycle(range(1, 15)), itertools.cycle([3, 17, 40]), WIDTHS * 7)
     yield from itertools.product([1, 7], DEPTHS, [17, 64])
-    yield from [(193, 20, 70), (400, 260, 5)]
+    yield from [(193, 20, 70), (400, 260, 5), (1, 19, 1024), (1, 9, 2049)]
 
 
 @pytest.mark.parametrize("layout", [WeightsFormat.KN, WeightsFormat.NK, WeightsFormat.PANELS], ids=str)

@@ -85,9 +85,9 @@ def large_nodes():
     yield pytest.param("LayerNorm", (x,), {"begin_norm_axis": 0}, id="LayerNorm-one_set")
     yield pytest.param("Attention", tuple(normal(3, 1, 2, 500, 48)), {"scale": 0.125}, id="Attention")
     for rows in (1, 301):
-        a, w = normal(rows, 700), normal(700, 523)
-        yield pytest.param("XWPlusB", (a, w, normal(523)), {}, id=f"XWPlusB-{rows}")
-        yield pytest.param("XWPlusBGrad", (normal(rows, 523), a, w), {}, id=f"XWPlusBGrad-{rows}")
+        a, w = normal(rows, 700), normal(700, 1123)
+        yield pytest.param("XWPlusB", (a, w, normal(1123)), {}, id=f"XWPlusB-{rows}")
+        yield pytest.param("XWPlusBGrad", (normal(rows, 1123), a, w), {}, id=f"XWPlusBGrad-{rows}")
     for axis in (None, [0, 1, 2], [3], [1]):
         (z,) = reference.reduce_dot(x, dy, axis=axis)
         yield pytest.param("ReduceDot", (x, dy), {"axis": axis}, id=f"ReduceDot-{axis}")

@@ -5,6 +5,7 @@ from ...kernels.axes import DenseAxes
 from ...kernels.dot import reduce_sum
 from ...kernels.epilogue import Epilogue
 from ...kernels.gemm import gemm
+from ...kernels.gemv import gemv
 from ...kernels.operands import Left, Matrix, Packed, QuantizedLeft, Shape
 from ...ops.schema import BLOCK, PANEL, WeightsFormat
 from ..node import Node, Tensor
@@ -40,8 +41,12 @@ def xw_plus_b(node: Node) -> None:
     node.require_shape(residual, dims)
     y = node.output("Y", dims)
     node.done_if(~y.present)
-    left = (QuantizedLeft if quantized else Left)(node, shape, x.data)
-    gemm(node, shape, left, right, Epilogue(y, bias.data, residual.data, node.number("activation")))
+    epilogue = Epilogue(y, bias.data, residual.data, node.number("activation"))
+    if isinstance(right, Matrix):
+        with when(shape.rows == 1):
+            gemv(node, shape, x.data, right, epilogue)
+        node.done_if(shape.rows == 1)
+    gemm(node, shape, (QuantizedLeft if quantized else Left)(node, shape, x.data), right, epilogue)
 
 
 def xw_plus_b_grad(node: Node) -> None:
