@@ -63,8 +63,8 @@ def gemm(resources: Resources, shape: Shape, left: Left, right: Packed | Matrix,
             sharing = ceil_div(task.bottom - task.top, tallest)
             pace = select(sharing > 1, ceil_div(PANEL * size_of(right.w.dtype), sharing), 0)
             for column in loop(task.start, task.stop, width):
-                for k in loop(0, maximum(shape.depth, 1), BLOCK):
-                    strip, last = right.strip(shape, column, k), k + BLOCK >= shape.depth
+                for k in loop(0, maximum(shape.depth, 1), right.block):
+                    strip, last = right.strip(shape, column, k), k + right.block >= shape.depth
                     ahead = Variable(select(sharing > 1, strip.following, 0))
                     for row, rows in tiles(task.top, task.bottom, strip.columns, dtype):
                         totals = sums + (row - task.top) * width

@@ -28,7 +28,7 @@ from ..ops.schema import BLOCK, PANEL
 from .panels import Panels, copy_transposed
 from .quantize import quantize_block
 from .resources import Resources
-from .tile import strip_width
+from .tile import block_depth, strip_width
 
 SLAB_BYTES = 8 << 20  # of X, converted at a time
 SLAB_ROWS = 384  # but at least this many rows, so that W is not read too often
@@ -117,13 +117,17 @@ class Packed(NamedTuple):
     w: Pointer
     scales: Pointer | None = None
 
+    @property
+    def block(self) -> int:
+        return block_depth() if self.scales is None else BLOCK
+
     def strip(self, shape: Shape, column: Value, k: Value) -> Strip:
         _, depth, columns = shape
         width, per_word = strip_width(self.w.arithmetic), 1 if self.scales is None else 2
         height, top = ceil_div(depth, per_word), k // per_word
-        words = minimum(height - top, BLOCK // per_word)
+        words = minimum(height - top, self.block // per_word)
         next_strip = (column + width) // PANEL - column // PANEL
-        rows_on = select(k + BLOCK < depth, words, next_strip * height - top)
+        rows_on = select(k + self.block < depth, words, next_strip * height - top)
         following = rows_on * PANEL * size_of(self.w.dtype)
         starts = Panels(self.w, height, columns).strip(column, top)
         strip = Strip(starts, words, minimum(columns - column, width), following)
@@ -140,11 +144,15 @@ class Matrix(NamedTuple):
     w: Pointer
     transposed: Value
 
+    @property
+    def block(self) -> int:
+        return block_depth()
+
     def strip(self, shape: Shape, column: Value, k: Value) -> Strip:
         _, depth, columns = shape
-        width, height = strip_width(self.w.arithmetic), minimum(depth - k, BLOCK)
-        room = stack(self.w.arithmetic, BLOCK * max(width, PANEL))
-        panels = Panels(room, BLOCK, minimum(columns - column, width))
+        width, height = strip_width(self.w.arithmetic), minimum(depth - k, self.block)
+        room = stack(self.w.arithmetic, self.block * max(width, PANEL))
+        panels = Panels(room, self.block, minimum(columns - column, width))
         for transposed in branch(self.transposed):
             if transposed:
                 panels.fill_transposed(self.w + column * depth + k, depth, height)

@@ -24,13 +24,20 @@ from ..jit import (
     subroutine,
 )
 from ..jit.memory import CACHE_LINE
-from ..ops.schema import PANEL
+from ..ops.schema import BLOCK, PANEL
 
 IN_FLIGHT = 8  # multiply-adds that a core has under way at once
+BLOCK_BYTES = 32 << 10
 
 
 def strip_width(dtype: str) -> int:
     return current_target().tile[1] * lanes_of(dtype)
+
+
+def block_depth() -> int:
+    """The rows of a strip of floats that stay in the first-level cache."""
+    target = current_target()
+    return min(BLOCK, BLOCK_BYTES // (target.tile[1] * target.vector_bytes))
 
 
 def tallest_tile() -> int:
