@@ -41,6 +41,9 @@ class Pointer:
     def view(self, dtype: str) -> Pointer:
         return Pointer(self.address, dtype)
 
+    def opaque(self) -> Pointer:
+        return Pointer(self.address.opaque(), self.dtype)
+
     def where(self, condition: Value, otherwise: Pointer) -> Pointer:
         return Pointer(select(condition, self.address, otherwise.address), self.dtype)
 

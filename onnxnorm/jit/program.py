@@ -63,7 +63,9 @@ def _machine(target: Target) -> llvm.TargetMachine:
     llvm.initialize_native_asmparser()
     native = target.architecture == host_architecture()
     triple = host_triple() if native else f"{target.architecture}-unknown-linux-gnu"
-    features = ",".join(f"+{feature}" for feature in target.features)
+    # Without that hint LLVM splits most of AVX-VNNI's dot products back into two instructions.
+    tuning = ["fast-dpwssd"] if target.architecture == "x86_64" else []
+    features = ",".join(f"+{feature}" for feature in (*target.features, *tuning))
     return llvm.Target.from_triple(triple).create_target_machine(
         features=features, reloc="pic", codemodel="small"
     )

@@ -75,16 +75,16 @@ def transpose(rows: Sequence[Value]) -> list[Value]:
     return rows
 
 
-def dot_pairs(total: Value, left: Value, right: Value) -> Value:
-    """Adds to each int32 lane of `total` the dot product of the others' int16 pairs in that lane."""
-    target, bits = current_target(), 32 * total.lanes
-    left, right = left.view("int16"), right.view("int16")
+def dot_pairs(total: Value, pair: Pointer, right: Value) -> Value:
+    """Adds to each int32 lane of `total` the dot product of the int16 `pair` and that lane's in `right`."""
+    target, bits, kind = current_target(), 32 * total.lanes, total.node.type
+    if target.architecture == "aarch64":
+        for half in (0, 1):
+            factors = lift(pair.view("int16")[half], lanes=total.lanes), (right >> 16 * half).to("int16")
+            total += Value(call_named("llvm.aarch64.neon.smull.v4i32", kind, [each.node for each in factors]))
+        return total
+    nodes = [each.view("int16").node for each in (lift(pair[0], lanes=total.lanes), right)]
     if {"avx512vnni", "avxvnni"} & set(target.features):
-        nodes = [total.node, left.node, right.node]
-        return Value(call_named(f"llvm.x86.avx512.vpdpwssd.{bits}", total.node.type, nodes))
-    if target.architecture == "x86_64":
-        name = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}[bits]
-        return total + Value(call_named(f"llvm.x86.{name}", total.node.type, [left.node, right.node]))
-    for half in (range(0, left.lanes, 2), range(1, left.lanes, 2)):
-        total = total + left.shuffle(half).to("int32") * right.shuffle(half).to("int32")
-    return total
+        return Value(call_named(f"llvm.x86.avx512.vpdpwssd.{bits}", kind, [total.node, *nodes]))
+    name = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}[bits]
+    return total + Value(call_named(f"llvm.x86.{name}", kind, nodes))

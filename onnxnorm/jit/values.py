@@ -145,10 +145,10 @@ class Value:
         return combine(self.shuffle(range(half)), self.shuffle(range(half, 2 * half))).fold(combine, lanes)
 
     def opaque(self) -> Value:
-        """The same value, about which the optimiser knows nothing."""
-        frozen = ir.Instruction(builder().block, self.node.type, "freeze", [self.node])
-        builder()._insert(frozen)
-        return Value(frozen)
+        """The same integer or address, about which the optimiser knows nothing."""
+        signature = ir.FunctionType(self.node.type, [self.node.type])
+        nothing = ir.InlineAsm(signature, "", "=r,0")
+        return Value(builder().call(nothing, [self.node], attrs=("readnone", "nounwind")))
 
     def any(self) -> Value:
         if not self.lanes:

@@ -38,7 +38,7 @@ from .tile import multiply_tile, strip_width, tallest_tile, tiles
 TILES = 4  # of queries that pass under each strip of K and V
 TASK_QUERIES = 192  # fewer would not repay a task's own packing of K and V
 FEW_QUERIES = 3  # as in decoding a token: then K and V are read in place
-_NO_PREFETCH = (lift(0), lift(0))
+_WRITES, _NO_PREFETCH = lift(False), (lift(0), lift(0))
 
 
 class Heads(NamedTuple):
@@ -98,7 +98,7 @@ def attend(resources: Resources, job: Attention, q: Heads, k: Heads, v: Heads, m
     k_size, v_size = (
         select(packs, size, 0) for size in (k_height * stride, job.keys * round_up(job.width, PANEL))
     )
-    score_rows = select(packs, band + tallest_tile(), job.queries)
+    score_rows = select(packs, band, job.queries)
 
     for task in parallel(resources.pool, heads * parts, worthwhile):
         head, first = task // parts, task % parts * share
@@ -127,7 +127,9 @@ def attend(resources: Resources, job: Attention, q: Heads, k: Heads, v: Heads, m
 def _score(job: Attention, scores: Scores, q: Heads, keys: Panels) -> None:
     for row, rows, column, columns in _patches(scores.rows, keys):
         out, right = scores.at(row) + column, keys.strip(column)
-        multiply_tile(out, scores.stride, q.at(row), q.row, rows, columns, job.depth, *_NO_PREFETCH, *right)
+        multiply_tile(
+            out, scores.stride, _WRITES, q.at(row), q.row, rows, columns, job.depth, *_NO_PREFETCH, *right
+        )
 
 
 def _mix(job: Attention, y: Heads, scores: Scores, shares: Pointer, values: Panels) -> None:
@@ -135,7 +137,9 @@ def _mix(job: Attention, y: Heads, scores: Scores, shares: Pointer, values: Pane
     tile, strip = stack(dtype, tallest_tile() * strip_width(dtype)), lift(strip_width(dtype))
     for row, rows, column, columns in _patches(scores.rows, values):
         left, right = scores.at(row), values.strip(column)
-        multiply_tile(tile, strip, left, scores.stride, rows, columns, job.keys, *_NO_PREFETCH, *right)
+        multiply_tile(
+            tile, strip, _WRITES, left, scores.stride, rows, columns, job.keys, *_NO_PREFETCH, *right
+        )
         for index in loop(rows):
             for lanes in vectors(columns, dtype):
                 weighted = (tile + index * strip)[lanes._replace(mask=None)]

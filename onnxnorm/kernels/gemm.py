@@ -58,7 +58,7 @@ def gemm(resources: Resources, shape: Shape, left: Left, right: Packed | Matrix,
         slab = shape._replace(rows=minimum(shape.rows - first, left.slab))
         left.prepare(first, slab.rows)
         for task in _tasks(resources, slab, width):
-            sums = stack(dtype, (MOST_TILES * tallest + tallest_tile()) * width)
+            sums = stack(dtype, MOST_TILES * tallest * width)
             # The tiles share out the prefetching of the next block. A lone one leaves it to the hardware.
             sharing = ceil_div(task.bottom - task.top, tallest)
             pace = select(sharing > 1, ceil_div(PANEL * size_of(right.w.dtype), sharing), 0)
@@ -96,23 +96,21 @@ def _add_block(
     totals: Pointer, left: Left, row: Value, rows: Value, k: Value, strip: Strip, ahead: Value, pace: Value
 ) -> None:
     width, lanes = strip_width(totals.dtype), lanes_of(totals.dtype)
-    tile = stack(left.rows.dtype, tallest_tile() * width)
-    out = tile if strip.steps else tile.where(k > 0, totals)
     x = left.rows + row * left.stride + k // left.per_word
-    multiply_tile(
-        out, lift(width), x, left.stride, rows, strip.columns, strip.words, ahead, pace, *strip.vectors
-    )
-    if isinstance(left, QuantizedLeft):
-        for adds in branch(k > 0):
-            for index in loop(rows):
-                step = left.steps(k // BLOCK)[row + index]
-                for vector, steps in enumerate(strip.steps):
-                    at = Lanes(index * width + vector * lanes, lanes)
-                    product = tile[at].to("float32") * steps * step
-                    totals[at] = totals[at] + product if adds else product
-    else:
-        with when(k > 0):
-            for index in loop(rows):
-                for whole in branch(strip.columns > lanes):
-                    at = Lanes(index * width, width if whole else lanes)
-                    totals[at] += tile[at]
+
+    def multiply(out: Pointer, adds: Value) -> None:
+        sizes = rows, strip.columns, strip.words
+        multiply_tile(out, lift(width), adds, x, left.stride, *sizes, ahead, pace, *strip.vectors)
+
+    if not isinstance(left, QuantizedLeft):
+        multiply(totals, k > 0)
+        return
+    integers = stack("int32", tallest_tile() * width)
+    multiply(integers, lift(False))
+    for adds in branch(k > 0):
+        for index in loop(rows):
+            step = left.steps(k // BLOCK)[row + index]
+            for vector, steps in enumerate(strip.steps):
+                at = Lanes(index * width + vector * lanes, lanes)
+                product = integers[at].to("float32") * steps * step
+                totals[at] = totals[at] + product if adds else product

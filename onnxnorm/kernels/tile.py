@@ -10,6 +10,7 @@ from ..jit import (
     Pointer,
     Value,
     Variable,
+    branch,
     cases,
     ceil_div,
     current_target,
@@ -22,6 +23,7 @@ from ..jit import (
     select,
     size_of,
     subroutine,
+    when,
 )
 from ..jit.memory import CACHE_LINE
 from ..ops.schema import BLOCK, PANEL
@@ -60,6 +62,7 @@ def tiles(first: Number, stop: Value, columns: Value, dtype: str) -> Iterator[tu
 def multiply_tile(
     out: Pointer,
     out_stride: Value,
+    adds: Value,
     x: Pointer,
     x_stride: Value,
     rows: Value,
@@ -69,7 +72,7 @@ def multiply_tile(
     pace: Value,
     *w: Pointer,
 ) -> None:
-    """Writes a strip to `out`, which has room for a whole tile. Each of `w` is a vector of columns.
+    """Writes or `adds` to rows of `out` that are a whole strip wide. Each of `w` is a vector of columns.
 
     Meanwhile it prefetches W from `ahead` bytes on, at `pace` bytes a step. An int32 is a pair of int16.
     """
@@ -85,10 +88,15 @@ def multiply_tile(
 
     for chosen in cases(choice, range(len(shapes))):
         height, width = shapes[chosen]
-        left = [x + (row if width == widest else minimum(rows - 1, row)) * x_stride for row in range(height)]
+        taken = (row if width == widest else minimum(rows - 1, row) for row in range(height))
+        left = [(x + row * x_stride).opaque() for row in taken]  # or each step derives a row from the last
         sums = _sum_products(left, w[:width], depth, ahead, pace)
-        for down, across in product(range(height), range(width)):
-            (out + down * out_stride + across * lanes).store(sums[down, across])
+        for adding in branch(adds):
+            for down in range(height):
+                with when((rows > down) | (width == widest)):
+                    for across in range(width):
+                        place, total = out + down * out_stride + across * lanes, sums[down, across]
+                        place.store(place.load(lanes) + total if adding else total)
 
 
 def _sum_products(
@@ -105,9 +113,8 @@ def _sum_products(
     def step(k: Value, sums: dict[tuple[int, int], Variable]) -> None:
         right = [(vector + k * PANEL).load(lanes) for vector in w]
         for down, row in enumerate(left):
-            element = lift(row[k], lanes=lanes)
             for across, weights in enumerate(right):
-                sums[down, across].value = _multiply_add(sums[down, across].value, element, weights)
+                sums[down, across].value = _multiply_add(sums[down, across].value, row + k, weights)
 
     dealt = depth // len(chains) * len(chains)
     for k in loop(0, dealt, len(chains)):
@@ -123,5 +130,5 @@ def _sum_products(
     return {cell: reduce(add, (chain[cell].value for chain in chains)) for cell in cells}
 
 
-def _multiply_add(total: Value, left: Value, right: Value) -> Value:
-    return total + left * right if total.is_float else dot_pairs(total, left, right)
+def _multiply_add(total: Value, left: Pointer, right: Value) -> Value:
+    return total + left[0] * right if total.is_float else dot_pairs(total, left, right)

@@ -43,7 +43,11 @@ WIDEST_MULTIPLY = {
 @pytest.mark.parametrize("name", TARGETS)
 def test_each_target_uses_its_widest_integer_products(name):
     variant = Signature(OPERATORS["XWPlusB"], "float32", quantized=True).variant(3, TARGETS[name])
-    assert re.search(WIDEST_MULTIPLY[name], program_for(variant).assembly())
+    assembly = program_for(variant).assembly()
+    assert re.search(WIDEST_MULTIPLY[name], assembly)
+    assert len(set(re.findall(r"dpwssd|pmaddwd|smlal|\bmla\b", assembly))) == 1, (
+        "some products take a slower form"
+    )
 
 
 def embedded(data):
