@@ -16,7 +16,7 @@ from onnxnorm.runtime import compiled, plugin
 from onnxnorm.verification.comparison import relative_error
 
 from . import functions, linear, models, norms
-from .case import COPY, OPENVINO, OPENVINO_BF16, TORCH, Case, Measurement, Row, Setting
+from .case import COPY, OPENVINO, OPENVINO_BF16, TORCH, VS_BF16, Case, Measurement, Row, Setting
 from .engines import openvino_has_bf16
 from .page import write_page
 from .tables import Table
@@ -27,7 +27,7 @@ SECTIONS = {
     "functions": functions.SECTIONS,
     "models": models.SECTIONS,
 }
-PEER_OF = {OPENVINO: "openvino", OPENVINO_BF16: "openvino", TORCH: "torch"}
+PEER_OF = {OPENVINO: "openvino", TORCH: "torch"}
 LEGEND = (
     "A cell has the median time, the speed-up over the first column, and the relative L2 error against "
     "float64 (for a model, against the original without onnxruntime's optimisations). The best peer is "
@@ -65,11 +65,14 @@ def run(
 
     with tempfile.TemporaryDirectory(prefix="onnxnorm-") as scratch:
         setting = Setting(peers, models, Path(scratch), bf16="openvino" in peers and openvino_has_bf16())
+        absent = {column for column, peer in PEER_OF.items() if peer not in peers}
+        absent |= set() if setting.bf16 else {OPENVINO_BF16, VS_BF16}
         for section in (section for name in sections for section in SECTIONS[name]):
             if not (cases := [case for case in section.cases(setting) if pattern.search(case.name)]):
                 continue
-            columns = [column for column in section.columns if PEER_OF.get(column) in (None, *peers)]
-            table = Table(columns, section.ratios, [case.name for case in cases])
+            columns = [column for column in section.columns if column not in absent]
+            ratios = [ratio for ratio in section.ratios if ratio not in absent]
+            table = Table(columns, ratios, [case.name for case in cases])
             rows = results[section.title] = []
             emit("", f"### {section.title}", "", *table.header())
             for case in cases:
