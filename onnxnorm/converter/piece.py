@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import onnx_ir as ir
 
-from ..ops.schema import MAX_RANK
+from ..ops.schema import MAX_RANK, OLDEST_BFLOAT16_OPSET
 from .analysis.algebra import rounding
 from .analysis.fact import FLOATS, op
 from .editor import Editor, Splice, other_input
@@ -18,8 +18,6 @@ from .report import Refusal
 
 SCALINGS = ("Mul", "Div")
 SHIFTS = ("Add", "Sub")
-
-_OLDEST_BFLOAT16_OPSET = 13
 
 
 class Refused(Exception):
@@ -61,8 +59,8 @@ def check_input(x: ir.Value | None, editor: Editor) -> None:
     fact = editor.facts[x]
     if fact.dtype not in FLOATS:
         raise Refused(f"its input's type is {fact.dtype.name.lower() if fact.dtype else 'not known'}")
-    if fact.dtype == ir.DataType.BFLOAT16 and editor.opset < _OLDEST_BFLOAT16_OPSET:
-        raise Refused(f"bfloat16 needs opset {_OLDEST_BFLOAT16_OPSET}")
+    if fact.dtype == ir.DataType.BFLOAT16 and editor.opset < OLDEST_BFLOAT16_OPSET:
+        raise Refused(f"bfloat16 needs opset {OLDEST_BFLOAT16_OPSET}")
     if fact.shape is None:
         raise Refused("its input's rank is not known")
     if not 1 <= len(fact.shape) <= MAX_RANK:

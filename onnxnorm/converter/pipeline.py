@@ -9,6 +9,7 @@ import onnx_ir as ir
 from ..errors import OnnxNormError
 from ..ops.bodies import define
 from ..ops.graphs import all_nodes, opset_of, subgraphs
+from ..ops.schema import OLDEST_OPSET
 from .attention import find_attentions
 from .editor import Editor, Splice, label
 from .functions import check_nesting, inline_where_useful
@@ -19,7 +20,6 @@ from .reduce_dot import find_dots
 from .report import KINDS, Refusal, Replacement, Report
 
 PRECISIONS = ("full", "fast")
-OLDEST_OPSET = 9
 
 
 def rewrite(

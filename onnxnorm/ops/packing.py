@@ -2,7 +2,19 @@
 
 import numpy as np
 
-from .schema import BLOCK, LENGTH, PANEL
+from .schema import BLOCK, LENGTH, PANEL, WeightsFormat
+
+
+def stored_shapes(layout: WeightsFormat, depth: int, columns: int) -> list[tuple[int, ...]]:
+    """Those of W and, if the layout has it, of WScale."""
+    panels = -(-columns // PANEL)
+    shapes: dict[WeightsFormat, list[tuple[int, ...]]] = {
+        WeightsFormat.KN: [(depth, columns)],
+        WeightsFormat.NK: [(columns, depth)],
+        WeightsFormat.PANELS: [(panels, depth, PANEL)],
+        WeightsFormat.INT16: [(panels, -(-depth // 2), PANEL, 2), (panels, -(-depth // BLOCK), PANEL)],
+    }
+    return shapes[layout]
 
 
 def pack(weights: np.ndarray) -> np.ndarray:

@@ -9,6 +9,8 @@ DOMAIN = "ai.onnx.contrib"
 DOMAIN_VERSION = 1
 REVISION = 1
 MAX_RANK = 32
+OLDEST_OPSET = 9
+OLDEST_BFLOAT16_OPSET = 13
 
 DTYPES = ("float32", "float64", "float16", "bfloat16")
 ACTIVATIONS = ("none", "relu", "gelu", "gelu_tanh", "silu")

@@ -22,10 +22,8 @@ class Setting(Structure):
 class Call(Structure):
     _fields_ = (
         ("settings", c_void_p),  # one for each of the operator's attributes
-        (
-            "output",
-            c_void_p,
-        ),  # output(caller, index, dims, rank, &data) sets data if there is anything to write
+        # output(caller, index, dims, rank, &data) sets data if there is anything to write
+        ("output", c_void_p),
         ("caller", c_void_p),
         ("parallel_for", c_void_p),  # with `context`, a jit.Pool
         ("context", c_void_p),

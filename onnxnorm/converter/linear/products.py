@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ...ops.schema import DOMAIN, PANEL, REVISION, XW_PLUS_B, WeightsFormat
+from ...ops.packing import stored_shapes
+from ...ops.schema import DOMAIN, REVISION, XW_PLUS_B, WeightsFormat
 from ..analysis.fact import attribute, op, permutation
 from ..analysis.sizes import is_static
 from ..editor import Editor
@@ -96,7 +97,7 @@ def _converted(node: ir.Node, editor: Editor) -> Linear | None:
         return None
     if given["weights_format"] != WeightsFormat.PANELS or given["revision"] != REVISION:
         return None
-    if tensor.shape.numpy() != (-(-shape[1] // PANEL), shape[0], PANEL):
+    if [tensor.shape.numpy()] != stored_shapes(WeightsFormat.PANELS, *shape):
         raise Refused("its packed weights do not fit weights_shape")
     check_input(x, editor)
     weights = Weights((w.name or "").removesuffix(".packed"), tensor, WeightsFormat.PANELS, shape)

@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ...ops import packing
-from ...ops.schema import BLOCK, PANEL, WeightsFormat
+from ...ops.schema import BLOCK, WeightsFormat
 from ..analysis.fact import read
 from ..editor import Editor
 
@@ -66,15 +66,13 @@ class Weights:
         return None
 
     def packed(self, editor: Editor) -> dict[str, ir.Value]:
-        depth, columns = self.shape
-        shape = [-(-columns // PANEL), depth, PANEL]
+        [shape] = packing.stored_shapes(WeightsFormat.PANELS, *self.shape)
         return {
             "W": self._stored(editor, "packed", self.tensor.dtype, shape, lambda: packing.pack(self.matrix()))
         }
 
     def quantised(self, editor: Editor) -> dict[str, ir.Value]:
-        depth, columns = self.shape
-        panels, pairs, blocks = -(-columns // PANEL), -(-depth // 2), -(-depth // BLOCK)
+        of_integers, of_scales = packing.stored_shapes(WeightsFormat.INT16, *self.shape)
         kept: list[np.ndarray] = []
 
         def integers() -> np.ndarray:
@@ -85,11 +83,13 @@ class Weights:
             return kept[0] if kept else packing.quantize(self.matrix())[1]
 
         return {
-            "W": self._stored(editor, "int16", ir.DataType.INT16, [panels, pairs, PANEL, 2], integers),
-            "WScale": self._stored(editor, "scales", ir.DataType.FLOAT, [panels, blocks, PANEL], scales),
+            "W": self._stored(editor, "int16", ir.DataType.INT16, of_integers, integers),
+            "WScale": self._stored(editor, "scales", ir.DataType.FLOAT, of_scales, scales),
         }
 
-    def _stored(self, editor: Editor, role: str, dtype: ir.DataType, shape: list[int], make: Any) -> ir.Value:
+    def _stored(
+        self, editor: Editor, role: str, dtype: ir.DataType, shape: tuple[int, ...], make: Any
+    ) -> ir.Value:
         def lazily() -> Any:
             return ir.LazyTensor(lambda: ir.Tensor(make(), dtype), dtype, ir.Shape(shape), cache=False)
 

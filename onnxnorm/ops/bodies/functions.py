@@ -10,7 +10,17 @@ from onnx_ir.passes.common import InlinePass
 
 from ...errors import OnnxNormError
 from ..graphs import opset_of, our_operator
-from ..schema import DOMAIN, DOMAIN_VERSION, OPERATORS, REVISION, Attribute, Operator, Role
+from ..schema import (
+    DOMAIN,
+    DOMAIN_VERSION,
+    OLDEST_BFLOAT16_OPSET,
+    OLDEST_OPSET,
+    OPERATORS,
+    REVISION,
+    Attribute,
+    Operator,
+    Role,
+)
 from . import attention, dot, linear, norm
 from .builder import Body
 from .call import Call, Results
@@ -146,7 +156,7 @@ def _dtype(node: ir.Node, operator: Operator, opset: int) -> ir.DataType:
     if len(names) != 1 or names[0] not in operator.dtypes:
         found = " and ".join(names) or "unknown"
         raise OnnxNormError(f"the element type is {found}, expected one of {', '.join(operator.dtypes)}")
-    if opset < (oldest := 13 if names == ["bfloat16"] else 9):
+    if opset < (oldest := OLDEST_BFLOAT16_OPSET if names == ["bfloat16"] else OLDEST_OPSET):
         raise OnnxNormError(
             f"the standard opset is {opset or 'not imported'}, expected at least {oldest} for {names[0]}"
         )

@@ -10,7 +10,8 @@ import onnx_ir as ir
 
 from ...errors import OnnxNormError
 from .. import packing
-from ..schema import BLOCK, DOMAIN, PANEL, XW_PLUS_B, WeightsFormat
+from ..graphs import all_nodes
+from ..schema import DOMAIN, XW_PLUS_B, WeightsFormat
 from .functions import OVERLOADS_IR_VERSION, define, our_nodes
 
 
@@ -85,13 +86,7 @@ def _store_plain_weights(node: ir.Node, plain: dict[tuple[object, ...], ir.Value
 def _check_layout(
     node: ir.Node, layout: int, shape: tuple[int, ...], tensors: list[ir.TensorProtocol]
 ) -> None:
-    depth, columns = (*shape, 0, 0)[:2]
-    panels = -(-columns // PANEL)
-    expected = {
-        WeightsFormat.NK: [(columns, depth)],
-        WeightsFormat.PANELS: [(panels, depth, PANEL)],
-        WeightsFormat.INT16: [(panels, -(-depth // 2), PANEL, 2), (panels, -(-depth // BLOCK), PANEL)],
-    }[WeightsFormat(layout)]
+    expected = packing.stored_shapes(WeightsFormat(layout), *(*shape, 0, 0)[:2])
     if (found := [tensor.shape.numpy() for tensor in tensors]) != expected:
         raise OnnxNormError(
             f"XWPlusB node {node.name!r}: the weights have the shapes {found}, expected {expected}"
@@ -132,8 +127,7 @@ def _expand(node: ir.Node, function: ir.Function, names: _Names) -> None:
 
 def _drop_requirements(model: ir.Model) -> None:
     """Gives up our domain and the IR version that overloads needed, for the sake of older runtimes."""
-    roots = [model.graph, *(function.graph for function in model.functions.values())]
-    if not any(node.domain == DOMAIN for root in roots for node in root.all_nodes()):
+    if not any(node.domain == DOMAIN for node in all_nodes(model)):
         model.opset_imports.pop(DOMAIN, None)
     if model.ir_version == OVERLOADS_IR_VERSION and not model.functions:
         opsets = [onnx.helper.make_opsetid(*opset) for opset in model.opset_imports.items()]
