@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import Any
 
+from .forking import no_fork
+
 # Imported on first use: a program that only runs a converted model never pays for importing onnx.
 _HOMES = {
     "InferenceSession": "session",
@@ -26,7 +28,8 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    with no_fork:
+        globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
     return globals()[name]
 
 

@@ -1,11 +1,13 @@
 """From file to file: converting a model, and taking the conversion back."""
 
+import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from . import files, verification
 from .converter import Report, rewrite
+from .errors import explained
 from .files import StrPath
 from .ops.bodies import inline
 from .verification import Verification
@@ -48,18 +50,25 @@ def convert(
         progress: Called with a description of each step as it starts.
     """
     announce = progress or (lambda step: None)
-    announce("Reading the model")
-    model = files.load(source)
-    files.check_destination(destination)
-    report = rewrite(model, precision=precision, only=only, skip=skip, progress=progress)
-    conversion = Conversion(**vars(report))
-    announce("Writing the converted model")
-    with files.staged(model, destination, source) as draft:
-        del model  # verification loads both files
-        if verify:
-            conversion.verification = verification.verify(
-                source, draft, inputs=inputs, dims=dims, shapes=shapes, tolerance=tolerance, progress=progress
-            )
+    with explained(os.fspath(source)):
+        announce("Reading the model")
+        model = files.load(source)
+        files.check_destination(destination)
+        report = rewrite(model, precision=precision, only=only, skip=skip, progress=progress)
+        conversion = Conversion(**vars(report))
+        announce("Writing the converted model")
+        with files.staged(model, destination) as draft:
+            del model  # verification loads both files
+            if verify:
+                conversion.verification = verification.verify(
+                    source,
+                    draft,
+                    inputs=inputs,
+                    dims=dims,
+                    shapes=shapes,
+                    tolerance=tolerance,
+                    progress=progress,
+                )
     return conversion
 
 
@@ -68,7 +77,8 @@ def restore(source: StrPath, destination: StrPath) -> int:
 
     Weights of `precision="fast"` come back as float32 but keep their rounding.
     """
-    model = files.load(source)
-    count = inline(model)
-    files.save(model, destination, source)
+    with explained(os.fspath(source)):
+        model = files.load(source)
+        count = inline(model)
+        files.save(model, destination)
     return count

@@ -32,7 +32,7 @@ def convert(
     json: options.Json = False,
 ) -> None:
     """Replace a model's norms, linear layers and attention with fast operators."""
-    from .. import conversion
+    from .. import conversion, files
 
     with progress_line() as progress:
         report = conversion.convert(
@@ -68,6 +68,8 @@ def convert(
         say(f"Left as they are: {len(report.refusals)}. --explain says why.")
     say(report.verification or "The result was not checked (--no-verify).")
     say(f"Wrote {output}.")
+    for file in files.other_data_files(output):
+        say(f"{file} belongs to an earlier result. Delete it unless you kept a copy of that.")
 
 
 def verify(

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
-from .analysis.algebra import Applied, Expansion, X, rounding
+from .analysis.algebra import Applied, Expansion, X
 from .analysis.polynomial import Expression, atom, atoms, close
+from .analysis.rounding import WIDENED, rounding
 from .editor import Editor
 
 
@@ -39,8 +40,10 @@ def activation_of(x: ir.Value, editor: Editor) -> tuple[str, ir.Value] | None:
     expansion = Expansion(x, x.graph, editor.facts, editor.order)
     for value, term in expansion:
         after = editor.facts[value]
-        if (after.dtype, after.shape) == (before.dtype, before.shape):
-            name = _name(term.expression, rounding(before.dtype))
+        if before.dtype and after.dtype == before.dtype and after.sizes == before.sizes:
+            name = _name(
+                term.expression, rounding(ir.DataType.FLOAT16 if x.meta.get(WIDENED) else before.dtype)
+            )
             if name is not None:
                 return (name, value) if _is_closed(expansion, value) else None
     return None

@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from ..ops.schema import ATTENTION
 from .analysis.fact import attribute, op, permutation
+from .analysis.rounding import is_moderate
 from .analysis.sizes import fits
 from .editor import Editor, Splice, label
 from .piece import SCALINGS, Finding, Piece, Refused, check_not_quantised
@@ -77,10 +78,9 @@ def _attention(softmax: Any, mixing: Any, editor: Editor) -> Attention:
     shapes: Any = [facts[value].shape for value in (*product.inputs, mixing.inputs[1])]
     if any(shape is None or len(shape) != 4 for shape in shapes):
         raise Refused("Q, K and V are not all of rank 4")
-    if len({shape[:2] for shape in shapes}) > 1:
-        raise Refused("Q, K and V may differ in batch size or heads")
-    if mask and not fits(facts[mask].shape, (*shapes[0][:3], shapes[1][3])):
-        raise Refused("its mask may enlarge the scores")
+    mask_shape = editor.facts[mask].shape
+    if mask and (mask_shape is None or len(mask_shape) > 4):
+        raise Refused("its mask may have more than four axes")
 
     q = _source(Operand(product.inputs[0], (0, 1, 2, 3)), editor, scaled=True)
     k = _source(Operand(product.inputs[1], (0, 1, 3, 2)), editor, scaled=True)
@@ -133,13 +133,12 @@ def _source(operand: Operand, editor: Editor, scaled: bool) -> Operand:
 
 
 def _unscaled(operand: Operand, editor: Editor) -> Operand | None:
-    node = _absorbable(operand.value, editor, SCALINGS)
+    node, facts = _absorbable(operand.value, editor, SCALINGS), editor.facts
     if not node:
         return None
     for value, factor in [node.inputs] if op(node) == "Div" else (node.inputs, node.inputs[::-1]):
-        if (number := _number(factor, editor)) and editor.facts[value].shape == editor.facts[
-            operand.value
-        ].shape:
+        number, same_shape = _number(factor, editor), facts[value].shape == facts[operand.value].shape
+        if number and same_shape and is_moderate(number):
             return Operand(
                 value, operand.order, operand.factor * (1 / number if op(node) == "Div" else number)
             )

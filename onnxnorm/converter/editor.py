@@ -9,12 +9,14 @@ import numpy as np
 import onnx_ir as ir
 
 from ..ops.graphs import opset_of, subgraphs
+from ..ops.names import Names
 from ..ops.schema import DOMAIN, Operator
-from .analysis.fact import RESHAPES, Fact, holds, op
+from .analysis.fact import RESHAPES, Fact, attribute, holds, op
 from .analysis.inference import Facts
-from .analysis.polynomial import as_atom
+from .analysis.sizes import Shape
+from .declarations import misleads
 
-_MAX_CHAIN = 8
+MAX_CHAIN = 8
 
 
 class Editor:
@@ -26,9 +28,7 @@ class Editor:
         """The original nodes. Only those are ever matched or removed."""
         self.removed: list[ir.Node] = []
         self._constants: dict[Hashable, ir.Value] = {}
-        self._node_names = {node.name for node in self.order}
-        self._value_names = {value.name for value in self.facts if value is not None}
-        self._suffixes: dict[str, int] = {}
+        self.names = Names(model)
 
     def nodes(self) -> Iterator[ir.Node]:
         """The original nodes that are left when their turn comes."""
@@ -47,7 +47,7 @@ class Editor:
 
     def upstream(self, value: Any, ops: Collection[str] = RESHAPES) -> Iterator[ir.Value]:
         """The values that `value` is made from by a short chain of `ops`, nearest first."""
-        for _ in range(_MAX_CHAIN):
+        for _ in range(MAX_CHAIN):
             if (node := self.producer(value, ops)) is None:
                 return
             value = node.inputs[0]
@@ -57,7 +57,7 @@ class Editor:
         self, value: ir.Value, ops: Collection[str] = RESHAPES, **options: Any
     ) -> Iterator[ir.Value]:
         """The values that a short chain of `ops` makes of `value`, while nothing else reads any."""
-        for _ in range(_MAX_CHAIN):
+        for _ in range(MAX_CHAIN):
             if (node := self.sole_reader(value, ops, **options)) is None:
                 return
             value = node.outputs[0]
@@ -75,31 +75,11 @@ class Editor:
         """An initializer, stored once for each `key`, in the main graph, where every subgraph can read it."""
         if key not in self._constants:
             tensor = make()
-            value = ir.Value(name=self.value_name(name), const_value=tensor)
+            value = ir.Value(name=self.names.for_value(name), const_value=tensor)
             value.dtype, value.shape = tensor.dtype, ir.Shape(tensor.shape.numpy())
             self.model.graph.register_initializer(value)
             self.facts[value], self._constants[key] = Fact.of(tensor), value
         return self._constants[key]
-
-    def value_name(self, wanted: str) -> str:
-        return self._unique(wanted, self._value_names)
-
-    def node_name(self, wanted: str) -> str:
-        return self._unique(wanted, self._node_names)
-
-    def declare(self, value: ir.Value) -> None:
-        """Writes down the value's type and shape, as neither our bodies nor onnxruntime can infer them."""
-        fact = self.facts[value]
-        if value.dtype is None and fact.dtype is not None:
-            value.dtype = fact.dtype
-        is_interface = value.is_graph_input() or value.is_graph_output()
-        if fact.shape is None or (is_interface and value.shape is not None):
-            return
-        dims = [dim if isinstance(dim, int) else getattr(as_atom(dim), "name", None) for dim in fact.shape]
-        if value.shape is not None and len(value.shape) == len(dims):
-            names = (getattr(dim, "value", None) for dim in value.shape)
-            dims = [name if dim is None else dim for name, dim in zip(names, dims, strict=True)]
-        value.shape = ir.Shape(dims)
 
     def prune(self, values: Sequence[ir.Value]) -> list[tuple[ir.Node, ir.Value]]:
         """Removes whatever served only to compute `values`. Returns what the removed nodes read."""
@@ -115,7 +95,7 @@ class Editor:
                 inputs = [value for value in node.inputs if value is not None]
                 node.graph.remove(node, safe=True)
                 self.removed.append(node)
-                self._node_names.discard(node.name)
+                self.names.release(node)
                 pending += inputs
                 reads += [(node, value) for value in inputs]
         return reads
@@ -126,14 +106,6 @@ class Editor:
             if value.is_graph_input():
                 graph.inputs.remove(value)
             del graph.initializers[value.name]
-
-    def _unique(self, wanted: str, taken: set[str | None]) -> str:
-        name = wanted
-        while name in taken:
-            self._suffixes[wanted] = self._suffixes.get(wanted, 0) + 1
-            name = f"{wanted}_{self._suffixes[wanted]}"
-        taken.add(name)
-        return name
 
 
 class Splice:
@@ -148,7 +120,7 @@ class Splice:
 
     def standard(self, op_type: str, *inputs: ir.Value, **attributes: Any) -> ir.Value:
         node = self._insert(ir.node(op_type, inputs, attributes), op_type)
-        node.name = self.editor.node_name(f"{self._name}/{op_type}")
+        node.name = self.editor.names.for_node(f"{self._name}/{op_type}")
         self.facts.learn(node)
         return node.outputs[0]
 
@@ -161,6 +133,7 @@ class Splice:
     ) -> dict[str, ir.Value]:
         """Adds the one node of ours. Inputs and outputs go by their ports' names."""
         given = [inputs.get(port.name) for port in operator.inputs]
+        given = [value and self.shaped(self._cast_first(value), self.facts[value].shape) for value in given]
         while given[-1] is None:
             given.pop()
         ports = [port.name for port in operator.outputs]
@@ -171,7 +144,7 @@ class Splice:
         self.node = self._insert(node, operator.name)
         for port, value in zip(ports, node.outputs, strict=True):
             if port in outputs:
-                self.facts[value] = Fact(outputs[port].dtype, outputs[port].shape)
+                self.facts[value] = outputs[port]
             else:
                 value.name = ""
         return dict(zip(ports, node.outputs, strict=True))
@@ -183,6 +156,15 @@ class Splice:
 
     def cast(self, value: ir.Value, dtype: Any) -> ir.Value:
         return value if self.facts[value].dtype == dtype else self.standard("Cast", value, to=int(dtype))
+
+    def shaped(self, value: ir.Value, shape: Shape | None) -> ir.Value:
+        """`value`, or a copy if it cannot be declared to have that shape, which holds only here."""
+        fact = self.facts[value]
+        if shape == fact.shape and not misleads(value, fact, self.editor.model):
+            return value
+        copy = self.standard("Identity", value)
+        self.facts[copy] = Fact(fact.dtype, shape, tail=fact.tail)
+        return copy
 
     def reroute(self, old: ir.Value, new: ir.Value) -> None:
         old.replace_all_uses_with(new, replace_graph_outputs=True)
@@ -198,12 +180,12 @@ class Splice:
 
     def rename(self, value: ir.Value) -> None:
         """For a value that stays but holds other numbers now."""
-        value.name = self.editor.value_name(f"{value.name}_scaled")
+        value.name = self.editor.names.for_value(f"{value.name}_scaled")
 
     def finish(self) -> tuple[str, tuple[str, ...], tuple[str, ...]]:
         """Removes the original nodes. Returns the names of our node and of the piece's inputs and outputs."""
         reads = self.editor.prune(self._retired)
-        self.node.name = self.editor.node_name(self._name)
+        self.node.name = self.editor.names.for_node(self._name)
         # Whether a side output is needed shows only now that the original is gone.
         last = self.node.outputs[-1]
         if len(self.node.outputs) > 1 and not last.uses() and not last.is_graph_output():
@@ -211,9 +193,6 @@ class Splice:
             self.node.resize_outputs(
                 1 + max(i for i, value in enumerate(self.node.outputs[:-1]) if value.name)
             )
-        for value in (*self.node.inputs, *self.node.outputs):
-            if value is not None and value.name:
-                self.editor.declare(value)
         inputs = [v for node in self._nodes for v in node.inputs if v and v.producer() not in self._nodes]
         # The original may have taken its sizes from elsewhere.
         inputs += [v for node, v in reads if op(node) == "Shape" or self.facts[v].symbolic is not None]
@@ -223,9 +202,18 @@ class Splice:
             _names(self._outputs),
         )
 
+    def _cast_first(self, value: ir.Value) -> ir.Value:
+        """onnxruntime crashes on a MatMul, as in our bodies, that follows a Cast of a transposed batch."""
+        cast = self.editor.producer(value, ("Cast",))
+        swap = cast and self.editor.producer(cast.inputs[0], ("Transpose",))
+        if not swap or len(order := attribute(swap, "perm", ())) < 3 or order[0] == 0:
+            return value
+        self._retired.append(value)
+        return self.standard("Transpose", self.cast(swap.inputs[0], self.facts[value].dtype), perm=order)
+
     def _insert(self, node: ir.Node, hint: str) -> ir.Node:
         for value in node.outputs:
-            value.name = self.editor.value_name(f"{self._name}/{hint}_output")
+            value.name = self.editor.names.for_value(f"{self._name}/{hint}_output")
         self._place.graph.insert_before(self._place, node)
         self._nodes.append(node)
         return node

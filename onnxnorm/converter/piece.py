@@ -11,9 +11,10 @@ import numpy as np
 import onnx_ir as ir
 
 from ..ops.schema import MAX_RANK, OLDEST_BFLOAT16_OPSET
-from .analysis.algebra import rounding
-from .analysis.fact import FLOATS, op
-from .editor import Editor, Splice, other_input
+from .analysis.fact import FLOATS, SMALL, op
+from .analysis.rounding import cancels, representable
+from .analysis.sizes import broadcast, count
+from .editor import MAX_CHAIN, Editor, Splice, other_input
 from .report import Refusal
 
 SCALINGS = ("Mul", "Div")
@@ -61,10 +62,8 @@ def check_input(x: ir.Value | None, editor: Editor) -> None:
         raise Refused(f"its input's type is {fact.dtype.name.lower() if fact.dtype else 'not known'}")
     if fact.dtype == ir.DataType.BFLOAT16 and editor.opset < OLDEST_BFLOAT16_OPSET:
         raise Refused(f"bfloat16 needs opset {OLDEST_BFLOAT16_OPSET}")
-    if fact.shape is None:
-        raise Refused("its input's rank is not known")
-    if not 1 <= len(fact.shape) <= MAX_RANK:
-        raise Refused(f"its input's rank is {len(fact.shape)}")
+    if not 1 <= (rank := len(fact.sizes or ())) <= MAX_RANK:
+        raise Refused(f"its input's rank is {rank}")
 
 
 def check_not_quantised(x: ir.Value | None, output: ir.Value, editor: Editor) -> None:
@@ -94,7 +93,7 @@ def next_step(value: ir.Value, editor: Editor, ops: tuple[str, str], **options: 
             return None
         with np.errstate(all="ignore"):
             operand = 1 / operand if ops == SCALINGS else -operand
-        if not representable(operand, editor.facts[value].dtype):
+        if not representable(operand, editor.facts[value].dtype or ir.DataType.FLOAT):
             return None
     return None if shape is None else Step(operand, shape, node.outputs[0])
 
@@ -106,8 +105,25 @@ def operand_of(value: ir.Value, editor: Editor) -> Any:
     return value if fact.constant is None else fact.constant.astype(np.float64)
 
 
-def representable(array: np.ndarray, dtype: Any, *, exactly: bool = False) -> bool:
-    """Whether storing it as `dtype` neither overflows nor loses more than ordinary rounding."""
-    with np.errstate(all="ignore"):
-        error = np.abs(array.astype(dtype.numpy()).astype(np.float64) - array)
-        return bool((error <= (0 if exactly else rounding(dtype)) * np.abs(array)).all())
+def is_taken_back(bias: np.ndarray, value: ir.Value, editor: Editor) -> bool:
+    """Whether the constant steps after `value` cancel the `bias` in it. Then none of them may be folded."""
+    peak = np.abs(bias)
+    for _ in range(MAX_CHAIN):
+        scaling = next_step(value, editor, SCALINGS)
+        step = scaling or next_step(value, editor, SHIFTS)
+        if step is None or isinstance(step.operand, ir.Value) or not _meet(bias.shape, step.operand.shape):
+            break
+        with np.errstate(all="ignore"):
+            bias = bias * step.operand if scaling else bias + step.operand
+            peak = np.maximum(peak * np.abs(step.operand) if scaling else peak, np.abs(bias))
+            if not scaling and cancels(peak, bias):
+                return True
+        value = step.output
+    return False
+
+
+def _meet(a: tuple[int, ...], b: tuple[int, ...]) -> bool:
+    """Whether two constants broadcast to a small one."""
+    return all(m == n or 1 in (m, n) for m, n in zip(a[::-1], b[::-1], strict=False)) and (
+        count(broadcast(a, b)) <= SMALL
+    )

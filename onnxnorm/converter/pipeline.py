@@ -8,9 +8,9 @@ import onnx_ir as ir
 
 from ..errors import OnnxNormError
 from ..ops.bodies import define
-from ..ops.graphs import all_nodes, opset_of, subgraphs
-from ..ops.schema import OLDEST_OPSET
+from ..ops.graphs import all_nodes, subgraphs
 from .attention import find_attentions
+from .declarations import declare
 from .editor import Editor, Splice, label
 from .functions import check_nesting, inline_where_useful
 from .linear import find_linears
@@ -18,6 +18,8 @@ from .norms import find_norms
 from .piece import Finding
 from .reduce_dot import find_dots
 from .report import KINDS, Refusal, Replacement, Report
+from .upgrading import is_outdated, upgrade
+from .widening import has_float16, widen
 
 PRECISIONS = ("full", "fast")
 
@@ -38,14 +40,21 @@ def rewrite(
     if precision not in PRECISIONS:
         raise OnnxNormError(f"precision is {precision!r}, expected one of {', '.join(PRECISIONS)}")
     check_nesting(model)
-    _check_opset(model)
     options = _Options(precision, _names(only), _names(skip))
     known = {*KINDS, *map(label, all_nodes(model))}
-    inline_where_useful(model, lambda trial: _replace(trial, options, lambda stage: None)[1])
+
+    def replaced_in(trial: ir.Model) -> list[ir.Node]:
+        widen(trial)
+        return _replace(trial, options, lambda stage: None)[1]
+
+    inline_where_useful(model, replaced_in)
     known.update(map(label, all_nodes(model)))
     if unknown := sorted((options.only | options.skip) - known):
         raise OnnxNormError(f"{unknown[0]!r} is neither a node of the model nor one of {', '.join(KINDS)}")
 
+    if (is_outdated(model) or has_float16(model)) and replaced_in(model.clone()):
+        upgrade(model)
+        widen(model)
     report, _ = _replace(model, options, progress or (lambda stage: None))
     if report.replacements:
         define(model)
@@ -64,15 +73,6 @@ class _Options:
 
 def _names(given: Collection[str]) -> frozenset[str]:
     return frozenset([given] if isinstance(given, str) else given)
-
-
-def _check_opset(model: ir.Model) -> None:
-    opset = opset_of(model) or OLDEST_OPSET
-    if opset < OLDEST_OPSET:
-        raise OnnxNormError(
-            f"the model's opset is {opset}, expected at least {OLDEST_OPSET}: "
-            "upgrade it first, with onnx.version_converter.convert_version(model, 17)"
-        )
 
 
 def _findings(editor: Editor, options: _Options, progress: Callable[[str], None]) -> Iterator[Finding]:
@@ -107,6 +107,8 @@ def _replace(
             found.emit(splice)
             report.replacements.append(Replacement(found.kind, *splice.finish(), path, found.precision))
 
+    if report.replacements:
+        declare(model, editor.facts)
     # What a piece only took its sizes from may have vanished into another.
     read = {value.name for node in model.graph.all_nodes() for value in node.inputs if value}
     report.replacements = [

@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from ..ops.schema import REDUCE_DOT
 from .analysis.fact import FLOATS, attribute, op, reduced_axes
+from .analysis.sizes import alike
 from .editor import Editor, Splice, label
 from .piece import Finding, Piece, Refused, check_input, check_not_quantised
 from .report import Refusal
@@ -40,7 +41,7 @@ def _dot(mul: ir.Node, reduction: ir.Node, editor: Editor) -> Dot:
     x, y = filter(None, mul.inputs)
     check_input(x, editor)
     check_not_quantised(x, reduction.outputs[0], editor)
-    if editor.facts[x].shape != editor.facts[y].shape:
+    if not alike(editor.facts[x].shape, editor.facts[y].shape):
         raise Refused("its factors may differ in shape")
     if not editor.sole_reader(mul.outputs[0], ("ReduceSum",)):
         raise Refused("the product is needed elsewhere")

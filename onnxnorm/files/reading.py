@@ -1,20 +1,22 @@
 """Loads a model, or says in one line what is wrong with the file."""
 
 import os
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 import onnx
 import onnx_ir as ir
-from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+from google.protobuf.message import DecodeError
 
 from ..errors import OnnxNormError
-from .tensors import PROTOBUF_LIMIT, data_files, replace_tensors, stored_at
+from .protos import from_proto, mend_text
+from .soundness import Unsound, check_graph
+from .tensors import PROTOBUF_LIMIT, data_files, data_locations, replace_tensors, stored_at
 
 StrPath = str | os.PathLike[str]
 
 _LFS_POINTER = b"version https://git-lfs"
+_SAMPLE = 4096
 
 
 def load(path: StrPath, data_folder: StrPath | None = None) -> ir.Model:
@@ -37,14 +39,21 @@ def parse(content: bytes, name: str, folders: list[Path]) -> ir.Model:
     """Reads a serialised model. Its external data is in the first of `folders`, or linked from it to any."""
     proto = _decode(content, name)
     del content
-    if any(graph.sparse_initializer for graph in _graphs(proto.graph)) or proto.training_info:
-        raise OnnxNormError(f"{name} has sparse initializers or training graphs, which are not supported")
     try:
-        model = ir.serde.deserialize_model(proto)
+        if proto.training_info:
+            raise NotImplementedError("training graphs")
+        mend_text(proto)
+        check_graph(proto.graph)
+        model = from_proto(proto)
+        _sort(model)
+    except NotImplementedError as feature:
+        raise OnnxNormError(f"{name} has {feature}, which are not supported") from None
+    except Unsound as fault:
+        raise OnnxNormError(f"{name} is not a valid ONNX model: {fault}") from None
     except ir.serde.SerdeError as error:
-        raise OnnxNormError(f"{name} is not a valid ONNX model: {_root_cause(error)}") from error
+        raise OnnxNormError(f"{name} {_unreadable(error)}") from error
     for root in (model.graph, *(function.graph for function in model.functions.values())):
-        replace_tensors(root, partial(_attach, name=name, folders=folders, files=data_files(model)))
+        replace_tensors(root, partial(_attach, name=name, folders=folders, model=model))
     return model
 
 
@@ -62,27 +71,40 @@ def _decode(content: bytes, name: str) -> onnx.ModelProto:
             raise OnnxNormError(f"{name} nests its graphs too deeply to be read") from error
         proto = onnx.ModelProto()
     if not (proto.ir_version and proto.HasField("graph") and (proto.opset_import or proto.ir_version < 3)):
+        if _is_text(content):
+            raise OnnxNormError(
+                f"{name} is text, not an ONNX model in binary form: if it is in one of ONNX's text formats, "
+                "load it with onnx.load and save it under a name that ends in .onnx"
+            )
         raise OnnxNormError(f"{name} is not an ONNX model, or is truncated")
     return proto
 
 
-def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    yield graph
-    for attribute in (attribute for node in graph.node for attribute in node.attribute):
-        for inner in (attribute.g,) if attribute.HasField("g") else attribute.graphs:
-            yield from _graphs(inner)
+def _is_text(content: bytes) -> bool:
+    return all(c.isprintable() or c.isspace() for c in content[:_SAMPLE].decode("utf-8-sig", "ignore"))
 
 
-def _root_cause(error: BaseException) -> str:
+def _sort(model: ir.Model) -> None:
+    """ONNX wants each node after those that it reads from, but onnxruntime takes any order."""
+    try:
+        model.graph.sort()
+    except ValueError:
+        raise Unsound("its nodes form a cycle") from None
+
+
+def _unreadable(error: BaseException) -> str:
     while error.__cause__:
         error = error.__cause__
-    return " ".join(str(error).split())[:200]
+    if isinstance(error, UnicodeError):
+        return "has a list of strings that are not UTF-8, which is not supported"
+    return "is not a valid ONNX model: a type, an attribute or a tensor in it is malformed"
 
 
-def _attach(tensor: ir.TensorProtocol, name: str, folders: list[Path], files: set[Path]) -> ir.TensorProtocol:
+def _attach(tensor: ir.TensorProtocol, name: str, folders: list[Path], model: ir.Model) -> ir.TensorProtocol:
     if not isinstance(tensor, ir.ExternalTensor):
         return tensor
-    file = _locate(os.fspath(tensor.location), name, folders)
+    data_locations(model).add(location := os.fspath(tensor.location))
+    file, files = _locate(location, name, folders), data_files(model)
     offset = tensor.offset or 0
     if offset < 0 or tensor.length not in (None, 0, tensor.nbytes):
         raise OnnxNormError(f"{name} gives the external tensor {tensor.name!r} a wrong offset or length")

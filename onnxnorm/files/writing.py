@@ -1,7 +1,8 @@
 """Writes a model so that, whenever the process dies, the destination is the old model or the new one.
 
 Two files cannot be replaced at once. So a data file is named after its content and never overwrites a
-different one, and the only step that changes anything is the final rename of the model.
+different one, and the only step that changes anything is the final rename of the model. No data file is ever
+removed: a copy of an earlier model, wherever it is now, may need it.
 """
 
 import hashlib
@@ -10,24 +11,41 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 import onnx_ir as ir
 
 from ..errors import OnnxNormError
+from .protos import to_proto
 from .reading import StrPath
 from .tensors import data_files, fits_one_file, replace_tensors, stored_at
 
 _INLINE_BYTES = 1024  # shape inference cannot read external tensors
 _ALIGNMENT = 64  # onnxruntime maps the file, so this is the alignment that kernels see
 _DIGEST_LENGTH = 12
+_OTHER_FORMATS = {
+    ".ort",
+    ".json",
+    ".onnxjson",
+    ".onnxtext",
+    ".onnxtxt",
+    ".pbtxt",
+    ".prototxt",
+    ".textproto",
+    ".txtpb",
+}
 
 
 def check_destination(destination: StrPath) -> None:
     """Fails now on what would only fail after the work is done."""
     path = Path(destination)
+    if path.suffix.lower() in _OTHER_FORMATS:
+        raise OnnxNormError(
+            f"cannot write {path}: the result is a binary ONNX file, and a name that ends in {path.suffix} "
+            "would make it be read as another format. End it in .onnx"
+        )
     if not os.path.isdir(path.parent):
         raise OnnxNormError(f"cannot write {path}: there is no folder {path.parent}")
     if os.path.exists(path) and not path.is_file():
@@ -36,24 +54,22 @@ def check_destination(destination: StrPath) -> None:
         )
 
 
-def save(model: ir.Model, destination: StrPath, source: StrPath | None = None) -> None:
+def save(model: ir.Model, destination: StrPath) -> None:
     """`staged`, with nothing to check."""
-    with staged(model, destination, source):
+    with staged(model, destination):
         pass
 
 
 @contextmanager
-def staged(model: ir.Model, destination: StrPath, source: StrPath | None = None) -> Iterator[Path]:
+def staged(model: ir.Model, destination: StrPath) -> Iterator[Path]:
     """Writes `model` to a temporary path, and moves it to `destination` unless the block raises.
 
-    The model is of no further use. `source` is the file it came from, whose data stays while that does.
+    The model is of no further use.
     """
     destination = Path(destination)
     check_destination(destination)
     if destination.resolve() in data_files(model):
         raise OnnxNormError(f"cannot write {destination}: it holds the model's external data")
-    in_place = source is not None and _entry(Path(source)) == _entry(destination)
-    still_needed = set() if in_place else set(data_files(model))
     with _explained(destination):
         scratch = tempfile.TemporaryDirectory(prefix=".onnxnorm-", dir=destination.parent)
     with scratch as folder:
@@ -62,21 +78,24 @@ def staged(model: ir.Model, destination: StrPath, source: StrPath | None = None)
             # A model that came with external data keeps it.
             data = _write_data(model, draft) if data_files(model) or not fits_one_file(model) else None
             with _durable(draft) as stream:
-                stream.write(ir.to_proto(model).SerializeToString(deterministic=True))
+                stream.write(to_proto(model).SerializeToString(deterministic=True))
         del model
         yield draft
         with _explained(destination):
             if destination.exists():
                 shutil.copymode(destination, draft)
             if data:
-                still_needed.add(data.replace(destination.with_name(data.name)).resolve())
+                data.replace(destination.with_name(data.name))
             draft.replace(destination)
-    _remove_old_data(destination, still_needed)
 
 
-def _entry(path: Path) -> Path:
-    """The directory entry, which for a link is not the file that it leads to."""
-    return path.parent.resolve() / path.name
+def other_data_files(path: StrPath) -> list[Path]:
+    """Those that were written for earlier models at this path, and that the one there now does not need."""
+    path = Path(path)
+    ours = re.compile(rf"{re.escape(path.name)}\.[0-9a-f]{{{_DIGEST_LENGTH}}}\.data")
+    found = sorted(file for file in path.parent.iterdir() if ours.fullmatch(file.name))
+    content = path.read_bytes() if found else b""
+    return [file for file in found if os.fsencode(file.name) not in content]
 
 
 @contextmanager
@@ -128,12 +147,3 @@ def _write_data(model: ir.Model, draft: Path) -> Path | None:
         model.graph, lambda tensor: stored_at(tensor, name, offsets[tensor]) if tensor in offsets else tensor
     )
     return unnamed.replace(draft.with_name(name))
-
-
-def _remove_old_data(destination: Path, still_needed: set[Path]) -> None:
-    """Removes what earlier saves to this path wrote. Other data files may serve other models, and stay."""
-    ours = re.compile(rf"{re.escape(destination.name)}\.[0-9a-f]{{{_DIGEST_LENGTH}}}\.data")
-    with suppress(OSError):  # the new model is in place, so this is no reason to report a failure
-        for file in destination.parent.iterdir():
-            if ours.fullmatch(file.name) and file.resolve() not in still_needed:
-                file.unlink()

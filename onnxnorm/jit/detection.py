@@ -40,8 +40,10 @@ def best_of(targets: Sequence[Target]) -> Value:
 
     def has(feature: str) -> Value:
         leaf, sub_leaf, register, bit, state = _X86[feature]
-        listed = (cpuid(0, 0)[_EAX] >= leaf) & ((cpuid(leaf, sub_leaf)[register] >> bit & 1) == 1)
-        return listed & (saved & state == state)
+        exists = cpuid(0, 0)[_EAX] >= leaf
+        if sub_leaf:  # the first gives the number of the last
+            exists &= cpuid(leaf, 0)[_EAX] >= sub_leaf
+        return exists & ((cpuid(leaf, sub_leaf)[register] >> bit & 1) == 1) & (saved & state == state)
 
     for position, target in reversed(list(enumerate(targets[:-1]))):
         best = select(reduce(and_, map(has, target.features)), position, best)

@@ -15,11 +15,17 @@ from ..jit.targets import host_triple
 
 _PACKAGE = Path(__file__).parents[1]
 _FOLDER = _PACKAGE / "runtime" / "__pycache__"
-_SOURCES = ("jit/*.py", "kernels/*.py", "runtime/**/*.py", "ops/schema.py")
 
-_origin = hashlib.sha256(f"{llvmlite.__version__} {host_triple()}".encode())
-for _source in sorted(path for pattern in _SOURCES for path in _PACKAGE.glob(pattern)):
-    _origin.update(_source.read_bytes())
+
+def _fingerprint(package: Path) -> "hashlib._Hash":
+    """Of all the source, so that no file that shapes the code can be missing from a list."""
+    digest = hashlib.sha256(f"{llvmlite.__version__} {host_triple()}".encode())
+    for source in sorted(package.rglob("*.py")):
+        digest.update(source.relative_to(package).as_posix().encode() + source.read_bytes())
+    return digest
+
+
+_origin = _fingerprint(_PACKAGE)
 
 
 def object_code(name: str, write: Callable[[], Program]) -> bytes:

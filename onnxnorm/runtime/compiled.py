@@ -1,9 +1,9 @@
 """The operators' code in this process, compiled when first needed."""
 
-import os
-import threading
+from functools import cache
 
 from ..errors import OnnxNormError
+from ..forking import no_fork
 from ..jit import Target, load
 from ..jit.targets import host_targets
 from .operators import code_for
@@ -12,18 +12,17 @@ from .signatures import Signature, Variant
 _addresses: dict[Variant, int] = {}
 _chosen: Target | None = None
 
-# A fork waits for a compilation to end: the child would otherwise inherit LLVM's locks, held for ever.
-compiling = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=compiling.acquire, after_in_parent=compiling.release, after_in_child=compiling.release
-    )
-
 
 def target() -> Target:
-    if not host_targets():
-        raise OnnxNormError("the native kernels need Linux or macOS on x86-64 or aarch64")
-    return _chosen or host_targets()[0]
+    return _chosen or _best_target()
+
+
+@cache
+def _best_target() -> Target:
+    with no_fork:
+        if not host_targets():
+            raise OnnxNormError("the native kernels need Linux or macOS on x86-64 or aarch64")
+        return host_targets()[0]
 
 
 def use_target(name: str) -> None:
@@ -37,7 +36,7 @@ def use_target(name: str) -> None:
 
 def address_of(signature: Signature, choice: int) -> int:
     variant = signature.variant(choice, target())
-    with compiling:
+    with no_fork:
         if variant not in _addresses:
             _addresses[variant] = load(code_for(variant), variant.symbol)
     return _addresses[variant]

@@ -77,9 +77,10 @@ class _Run(Structure):
     _fields_ = (("call", Call * 1), ("api", c_void_p), ("status", c_void_p))
 
 
-def define_custom_ops(resolve: Resolver) -> Pointer:
+def define_custom_ops(resolve: Resolver, rename: Callable[[Value], Value] = lambda name: name) -> Pointer:
     """Exports `OPERATORS_SYMBOL`, a function that gives the list of the operators, which ends in null."""
     callbacks = _callbacks(resolve)
+    callbacks["GetName"] = define(lambda op: rename(Record(_CustomOp, op).name), "address", "address")
     operators: list[int | Pointer] = []
     for position, signature in enumerate(SIGNATURES):
         operator = signature.operator
@@ -125,7 +126,6 @@ def _callbacks(resolve: Resolver) -> dict[str, Value]:
 
     zero = always(0)
     return {
-        "GetName": field("name", "address"),
         "GetExecutionProviderType": zero,  # the CPU
         "GetInputType": port("inputs", "element_type"),
         "GetInputTypeCount": field("input_count", "int64"),

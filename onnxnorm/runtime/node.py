@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from ctypes import Structure, c_int64, c_void_p
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 from ..jit import (
@@ -20,8 +23,10 @@ from ..jit import (
     lift,
     loop_while,
     round_up,
+    select,
     size_of,
     stack,
+    subroutine,
     text,
     when,
 )
@@ -40,6 +45,16 @@ class Tensor(NamedTuple):
     @property
     def given(self) -> Value:
         return self.dims.rank != ABSENT
+
+
+class _Scratch(Structure):
+    """The cache line before each allocation."""
+
+    _fields_ = (
+        ("previous", c_void_p),
+        ("destination", c_void_p),  # the output that it stands in for, if any
+        ("size", c_int64),
+    )
 
 
 def format_into(message: Pointer, template: str, *values: Value | Pointer | Dims) -> None:
@@ -87,12 +102,15 @@ class Node:
         return Dims(self._setting(name).values, self._setting(name).count)
 
     def output(self, name: str, dims: Dims) -> Pointer:
-        """Null if the output is not asked for, or empty."""
+        """Null if the output is not asked for, or empty. It never overlaps an input."""
         index = [port.name for port in self.operator.outputs].index(name)
         data = stack("address")
         data[0] = Pointer(None).address
         call(self._call.output, None, self._call.caller, index, *dims, data)
-        return Pointer(data[0], self.signature.output_dtypes[index])
+        output, count = Pointer(data[0], self.signature.output_dtypes[index]), dims.product()
+        # With IOBinding a caller may have it written over an input, which a kernel would still be reading.
+        shared = reduce(or_, (_overlap(output, count, tensor.data, *tensor.dims) for tensor in self.inputs))
+        return self.allocate(output.dtype, select(shared, count, 0), output).where(shared, output)
 
     def require(self, condition: Value, complaint: str, *values: Value | Pointer | Dims) -> None:
         with when(~condition, rarely=True):
@@ -108,15 +126,16 @@ class Node:
         with when(condition):
             leave(0)
 
-    def allocate(self, dtype: str, count: Number) -> Pointer:
-        """Each allocation starts with the address of the one before, so that all can be freed."""
+    def allocate(self, dtype: str, count: Number, destination: Pointer | None = None) -> Pointer:
+        """Null for no elements. At the end of the call it is freed, and first copied to any `destination`."""
         size, start = lift(count) * size_of(dtype), Variable(Pointer(None).address)
         with when(size > 0):
             block = self._heap(size + CACHE_LINE)
             self.require_memory()
-            block.view("address")[0] = self._call.scratch
-            self._call.scratch = block.address
-            start.value = (block + CACHE_LINE).address
+            header = Record(_Scratch, block.address)
+            header.previous, header.size = self._call.scratch, size
+            header.destination = (destination or Pointer(None)).address
+            self._call.scratch, start.value = block.address, (block + CACHE_LINE).address
         return Pointer(start.value, dtype)
 
     @contextmanager
@@ -136,6 +155,17 @@ class Node:
         return block
 
 
+@subroutine
+def _overlap(output: Pointer, count: Value, data: Pointer, sizes: Pointer, rank: Value) -> Value:
+    end = data + Dims(sizes, rank).product()
+    return (
+        output.present
+        & data.present
+        & (output.address < end.address)
+        & (data.address < (output + count).address)
+    )
+
+
 def define_operator(variant: Variant, body: Callable[[Node], None]) -> None:
     """Exports `variant.symbol`, which follows `abi.Call`."""
 
@@ -150,8 +180,10 @@ def define_operator(variant: Variant, body: Callable[[Node], None]) -> None:
         record.scratch = Pointer(None).address
         failed = call(define(compute, "int64", "address"), "int64", address)
         with loop_while(lambda: Pointer(record.scratch).present):
-            block = Pointer(record.scratch, "address")
-            record.scratch = block[0]
+            block, header = Pointer(record.scratch), Record(_Scratch, record.scratch)
+            with when(Pointer(header.destination).present & (failed == 0)):
+                libc("memcpy", "address", header.destination, block + CACHE_LINE, header.size)
+            record.scratch = header.previous
             libc("free", None, block)
         return failed
 

@@ -1,20 +1,23 @@
 """Hands the operators to onnxruntime-extensions, and that library to sessions."""
 
 import ctypes
+import sys
 import traceback
 import warnings
 from functools import cache, partial
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
-from typing import Any
 from weakref import WeakSet
 
 import onnxruntime
 
+from ..errors import OnnxNormError
+from ..forking import no_fork
 from ..jit import Program, call, external, load
 from ..jit.targets import host_targets
+from ..ops.schema import OPERATORS
 from .code_cache import object_code
-from .compiled import address_of, compiling, target
+from .compiled import address_of, target
 from .custom_op import OPERATORS_SYMBOL, define_custom_ops
 from .signatures import SIGNATURES
 
@@ -26,11 +29,27 @@ def register(session_options: onnxruntime.SessionOptions) -> None:
 
     It takes the place of `register_custom_ops_library(get_library_path())`, and may be called again.
     """
-    with compiling:
-        if session_options not in _registered:
+    if clashes := name_clashes():
+        raise OnnxNormError(f"an @onnx_op is named {clashes[0]}, like one of onnxnorm's operators: rename it")
+    add_library(session_options)
+
+
+def add_library(session_options: onnxruntime.SessionOptions) -> None:
+    """`register`, but an `@onnx_op` takes the place of an operator of ours with its name."""
+    with no_fork:
+        if not is_registered(session_options):
             _install()
             session_options.register_custom_ops_library(_extensions_library())
             _registered.add(session_options)
+
+
+def is_registered(session_options: onnxruntime.SessionOptions) -> bool:
+    return session_options in _registered
+
+
+def name_clashes() -> list[str]:
+    declared = getattr(sys.modules.get("onnxruntime_extensions._ocos"), "Opdef", None)
+    return sorted({each.op_type for each in declared._odlist.values()} & OPERATORS.keys()) if declared else []
 
 
 def describe() -> dict[str, str]:
@@ -62,8 +81,12 @@ def _install() -> str | None:
         warnings.warn(f"{obstacle}: converted models run on standard operators, at stock speed", stacklevel=3)
         return obstacle
     code = object_code(f"plugin_{host_targets()[-1].name}", _glue)
-    resolver: Any = ctypes.cast(_resolve, ctypes.c_void_p).value
-    address = load(code, OPERATORS_SYMBOL, resolve=resolver)
+    callbacks = {"resolve": _resolve, "rename": _rename}
+    address = load(
+        code,
+        OPERATORS_SYMBOL,
+        **{name: ctypes.cast(f, ctypes.c_void_p).value or 0 for name, f in callbacks.items()},
+    )
     operators = ctypes.CFUNCTYPE(ctypes.POINTER(ctypes.c_void_p))(address)()
     for operator in operators[: len(SIGNATURES)]:
         add(ctypes.c_void_p(operator))
@@ -72,8 +95,18 @@ def _install() -> str | None:
 
 def _glue() -> Program:
     with Program(host_targets()[-1]) as program:
-        define_custom_ops(partial(call, external("resolve"), "address"))
+        define_custom_ops(*(partial(call, external(name), "address") for name in ("resolve", "rename")))
     return program
+
+
+_ASIDE = {name: ctypes.create_string_buffer(f"OnnxNorm{name}".encode()) for name in OPERATORS}
+
+
+@ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)
+def _rename(address: int) -> int:
+    """onnxruntime-extensions loops for ever on an added operator that is named like an `@onnx_op`."""
+    name = ctypes.string_at(address).decode()
+    return ctypes.addressof(_ASIDE[name]) if name in name_clashes() else address
 
 
 @ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)

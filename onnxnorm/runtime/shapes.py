@@ -5,7 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..jit import Number, Pointer, Value, Variable, libc, lift, loop, minimum, stack, subroutine, text, when
+from ..jit import (
+    Number,
+    Pointer,
+    Value,
+    Variable,
+    libc,
+    lift,
+    loop,
+    minimum,
+    select,
+    stack,
+    subroutine,
+    text,
+    when,
+)
 from ..ops.schema import MAX_RANK
 
 _TEXT_BYTES = 256
@@ -39,12 +53,20 @@ class Dims(NamedTuple):
         for axis in loop(self.rank):
             yield axis, self.values[axis]
 
-    def with_last(self, size: Value) -> Dims:
+    def copy(self) -> Dims:
         dims = Dims.blank(self.rank)
-        for axis, own in self.leading.each():
-            dims.values[axis] = own
+        for axis, size in self.each():
+            dims.values[axis] = size
+        return dims
+
+    def with_last(self, size: Value) -> Dims:
+        dims = self.copy()
         dims.values[self.rank - 1] = size
         return dims
+
+    def stretch(self, other: Dims) -> Value:
+        """Grows in place, as broadcasting with `other` would. False if they clash, or the rank would grow."""
+        return _stretch(*self, *other)
 
     def product(self) -> Value:
         return _product(*self)
@@ -74,6 +96,17 @@ def _equal(values: Pointer, rank: Value, others: Pointer, other_rank: Value) -> 
         for axis in loop(rank):
             equal.value &= values[axis] == others[axis]
     return equal.value
+
+
+@subroutine
+def _stretch(values: Pointer, rank: Value, others: Pointer, other_rank: Value) -> Value:
+    fits = Variable(other_rank <= rank)
+    with when(fits.value):
+        last = values + (rank - other_rank)
+        for axis in loop(other_rank):
+            last[axis] = select(last[axis] == 1, others[axis], last[axis])
+            fits.value &= (others[axis] == 1) | (others[axis] == last[axis])
+    return fits.value
 
 
 @subroutine

@@ -11,7 +11,7 @@ import pytest
 from small_models import FEEDS, assert_computes, block, contents, op_types, result, write
 
 import onnxnorm
-from onnxnorm.sniffing import is_converted
+from onnxnorm.session.sniffing import is_converted
 
 CPU = ["CPUExecutionProvider"]
 OURS = ["XWPlusB", "LayerNorm", "XWPlusB"]

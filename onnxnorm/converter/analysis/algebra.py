@@ -16,12 +16,13 @@ from functools import reduce
 from itertools import zip_longest
 from typing import Any, NamedTuple, TypeAlias
 
-import ml_dtypes
 import onnx_ir as ir
 
 from .fact import RESHAPES, attribute, holds, op, reduced_axes
 from .inference import Facts
 from .polynomial import ONE, Expression, Polynomial, as_atom, atom, atoms, close, inverse, term, terms
+from .rounding import cancels, is_moderate, rounding
+from .shapes import counts_from_the_end
 from .sizes import Symbol, count, quotient
 
 X = atom("x")
@@ -81,19 +82,14 @@ def parameters(expression: Expression) -> list[ir.Value]:
     return sorted((key for key in atoms(expression) if isinstance(key, ir.Value)), key=lambda v: v.name or "")
 
 
-def rounding(dtype: Any) -> float:
-    """How far a product of two constants of this type may be from the number meant."""
-    return 2 * float(ml_dtypes.finfo(dtype.numpy()).eps)
-
-
 class Expansion:
     """Follows a floating-point x of known shape through one graph, for as long as the algebra can."""
 
     def __init__(self, x: ir.Value, graph: Any, facts: Facts, order: Mapping[ir.Node, int]) -> None:
         self._graph, self._facts, self._order = graph, facts, order
         self._x = x
-        self._dtype: Any = facts[x].dtype
-        self.shape = facts[x].shape or ()
+        self._dtype = facts[x].dtype or ir.DataType.FLOAT
+        self.shape = facts[x].sizes or ()
         self.layout = tuple(None if dim == 1 else axis for axis, dim in enumerate(self.shape))
         # Coarser than float32's, it could not tell 1/n from 1/(n - 1).
         self.tolerance = min(rounding(self._dtype), rounding(ir.DataType.FLOAT))
@@ -132,26 +128,32 @@ class Expansion:
 
     def _evaluate(self, node: ir.Node) -> Term | None:
         name, result = op(node), self._facts[node.outputs[0]]
-        if result.shape is None or result.dtype is None:
+        if result.sizes is None or result.dtype is None:
             return None
+        # Values of a known rank and values of an unknown one do not line up.
+        if (result.shape is None) != (self._facts[self._x].shape is None):
+            return None
+        if result.shape is None and not counts_from_the_end(node, self._facts.of_inputs(node)):
+            return None
+        rank = len(result.sizes)
         if name not in ("Equal", "And") and not holds(result.dtype, self._dtype):
             return None
         if name in _ELEMENTWISE:
             operands = [self._operand(value) for value in node.inputs if value is not None]
-            return self._combine(node, _ELEMENTWISE[name], operands, len(result.shape))
+            return self._combine(node, _ELEMENTWISE[name], operands, rank)
         if (first := self.terms.get(node.inputs[0])) is None:  # type: ignore[arg-type]
             return None
         if name in ("Cast", "CastLike", "Expand"):
-            return self._combine(node, lambda self, node, x: x, [first], len(result.shape))
+            return self._combine(node, lambda self, node, x: x, [first], rank)
         if name in RESHAPES:
             return self._reshape(node, first)
         if name in (*REDUCTIONS, "ReduceMin", "ReduceMax"):
             return self._reduce(node, first)
         if name == "BatchNormalization" and len(node.outputs) == 1 and not attribute(node, "training_mode"):
             vectors = map(self._operand, node.inputs[1:])
-            along_1 = [Term(v.expression, v.layout + (None,) * (len(result.shape) - 2)) for v in vectors]
+            along_1 = [Term(v.expression, v.layout + (None,) * (rank - 2)) for v in vectors]
             if len(along_1) == 4 and not any(parameters(v.expression) for v in along_1):
-                return self._combine(node, Expansion._batch_norm, [first, *along_1], len(result.shape))
+                return self._combine(node, Expansion._batch_norm, [first, *along_1], rank)
         return None
 
     def _operand(self, value: Any) -> Term:
@@ -182,7 +184,7 @@ class Expansion:
 
     def _reshape(self, node: ir.Node, operand: Term) -> Term | None:
         """Only axes of size 1 may come and go."""
-        before, after = (self._facts[value].shape or () for value in (node.inputs[0], node.outputs[0]))
+        before, after = (self._facts[value].sizes or () for value in (node.inputs[0], node.outputs[0]))
         if before == after:
             return operand
         if [d for d in before if d != 1] != [d for d in after if d != 1] or parameters(operand.expression):
@@ -191,7 +193,7 @@ class Expansion:
         return Term(operand.expression, tuple(None if dim == 1 else next(axes) for dim in after))
 
     def _reduce(self, node: ir.Node, operand: Term) -> Term | None:
-        shape = self._facts[node.inputs[0]].shape or ()
+        shape = self._facts[node.inputs[0]].sizes or ()
         own_axes = reduced_axes(node, self._facts.of_inputs(node))
         along: dict[Any, Any] = {operand.layout[a]: shape[a] for a in own_axes or () if shape[a] != 1}
         if not own_axes or not along or any(a is None or self.shape[a] != dim for a, dim in along.items()):
@@ -262,6 +264,8 @@ def _is_promising(expression: Expression) -> bool:
     parts = terms(expression)
     if len(parts) > _MAX_TERMS or not all(map(math.isfinite, parts.values())):
         return False
+    if not is_moderate([factor for monomial, factor in parts.items() if monomial != ONE]):
+        return False
     if any(sum(abs(power) for _, power in monomial) > _MAX_DEGREE for monomial in parts):
         return False
     if any(isinstance(key, Moment | Deviation) for key in atoms(expression)):
@@ -288,6 +292,15 @@ def _mean(expression: Expression, axes: frozenset[int]) -> Expression | None:
 
 def _is_constant_along(key: object, axes: frozenset[int]) -> bool:
     return isinstance(key, Symbol) or (isinstance(key, Moment | Deviation) and axes <= key.axes)
+
+
+def _sum(expansion: Expansion, node: ir.Node, *summands: Expression) -> Expression | None:
+    total: Expression = 0
+    for summand in summands:
+        before, total = terms(total), total + summand
+        if any(cancels(factor, terms(total).get(monomial, 0)) for monomial, factor in before.items()):
+            return None
+    return total
 
 
 def _equal(expansion: Expansion, node: ir.Node, *sides: Expression) -> Expression | None:
@@ -319,7 +332,7 @@ _FUNCTIONS = "Erf Tanh Sigmoid Gelu Swish com.microsoft.Gelu com.microsoft.FastG
 
 _ELEMENTWISE: dict[str, Callable[..., Expression | None]] = {
     **dict.fromkeys(_FUNCTIONS.split(), _function),
-    "Add": lambda _, node, a, b: a + b,
+    "Add": _sum,
     "And": _and,
     "Clip": Expansion._clip,
     "Div": Expansion._divide,
@@ -331,7 +344,7 @@ _ELEMENTWISE: dict[str, Callable[..., Expression | None]] = {
     "Reciprocal": lambda expansion, node, a: expansion._power(node, a, -1),
     "Relu": lambda expansion, node, a: expansion._maximum(node, a, 0),
     "Sqrt": lambda expansion, node, a: expansion._power(node, a, 0.5),
-    "Sub": lambda _, node, a, b: a - b,
-    "Sum": lambda _, node, *summands: sum(summands),
+    "Sub": lambda expansion, node, a, b: _sum(expansion, node, a, -b),
+    "Sum": _sum,
     "Where": Expansion._where,
 }

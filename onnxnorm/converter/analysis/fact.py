@@ -31,10 +31,17 @@ class Fact:
     symbolic: np.ndarray | None = None
     """The contents as `Dim`s, if they are computed from sizes."""
     filled_with: Expression | None = None
+    tail: Shape | None = None
+    """Where the rank is not known, the last few sizes. The value may have more axes than these, or fewer."""
 
     @classmethod
     def of(cls, tensor: ir.TensorProtocol) -> Fact:
         return cls(tensor.dtype, tuple(tensor.shape.numpy()), tensor)
+
+    @property
+    def sizes(self) -> Shape | None:
+        """The shape or the tail, for reasoning that counts axes only from the end."""
+        return self.tail if self.shape is None else self.shape
 
     @cached_property
     def constant(self) -> np.ndarray | None:
@@ -91,12 +98,13 @@ def permutation(transpose: ir.Node, rank: int) -> tuple[int, ...]:
 def reduced_axes(node: ir.Node, inputs: Sequence[Fact | None]) -> tuple[int, ...] | None:
     """The axes that a Reduce operator or a global pool runs over, in whichever way its opset gives them."""
     x, given = [*inputs, None][:2]
-    if x is None or x.shape is None or (given and given.constant is None):
+    if x is None or x.sizes is None or (given and given.constant is None):
         return None
-    rank = len(x.shape)
+    rank, axes = len(x.sizes), given.elements if given else attribute(node, "axes")
+    if x.shape is None and max(axes or [0]) >= 0:
+        return None
     if node.op_type.startswith("Global"):
         return tuple(range(2, rank))
-    axes = given.elements if given else attribute(node, "axes")
     if not axes:
         return () if attribute(node, "noop_with_empty_axes") else tuple(range(rank))
     return tuple(sorted({axis % rank for axis in axes})) if all(-rank <= a < rank for a in axes) else None

@@ -1,12 +1,12 @@
 """One pass over a model that gives every value its `Fact`.
 
-Facts follow from the inputs' declared types and from the nodes. The shapes that a file declares for other
-values are often left over from tracing, so they are consulted only where nothing else is known.
+Facts follow from the nodes, and from what onnxruntime checks in every run: the inputs' types, ranks and fixed
+sizes. The names of sizes, and the shapes that a file declares for other values, prove nothing.
 """
 
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,12 +18,15 @@ from . import shapes
 from .contents import with_contents
 from .fact import Fact, attribute, op
 from .polynomial import Polynomial
-from .sizes import Dim, Shape, derived, unknown
+from .sizes import Dim, Shape, unknown
 
 _MALFORMED = (ArithmeticError, AttributeError, IndexError, TypeError, ValueError)
 """What a rule raises on a node that breaks its operator's contract. Nothing is then known about it."""
 _REJECTED = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError)
 _MAX_SHAPE_OPERAND = 64
+_USUAL_RANK = 3
+_FEATURE_SCALERS = ("ai.onnx.ml.Normalizer", "ai.onnx.ml.Scaler")  # ONNX infers nothing for them
+_PLACEHOLDERS = (None, "", "?", "*", "-1", "None")
 
 
 class Facts(dict[ir.Value | None, Fact]):
@@ -45,12 +48,12 @@ class Facts(dict[ir.Value | None, Fact]):
     def learn(self, node: ir.Node) -> None:
         found = self._infer(node) + [Fact()] * len(node.outputs)
         for value, fact in zip(node.outputs, found, strict=False):
-            self[value] = _or_declared(fact, value)
+            self[value] = _completed(fact, value)
 
     def _visit(self, graph: ir.Graph, inputs: dict[ir.Value, Fact]) -> list[Fact]:
         for value in graph.initializers.values():
             self[value] = Fact.of(value.const_value) if value.const_value is not None else Fact()
-        self.update(inputs.items())
+        self.update((value, _completed(fact, value)) for value, fact in inputs.items())
         for node in graph:
             self.learn(node)
         return [self[value] for value in graph.outputs]
@@ -86,12 +89,13 @@ class Facts(dict[ir.Value | None, Fact]):
             self._visit(body, dict(zip(body.inputs, [*carried, *sliced], strict=False)))
             return carried
         for graph in subgraphs(node).values():
-            self._visit(graph, {value: _or_declared(Fact(), value) for value in graph.inputs})
+            self._visit(graph, {value: Fact() for value in graph.inputs})
         return []
 
     def _loop(self, body: ir.Graph, initial: list[Fact]) -> list[Fact]:
         """By induction: assumes that carried values keep their sizes, and retracts what the body refutes."""
-        counters = {value: _or_declared(Fact(), value) for value in body.inputs[:2]}
+        # onnxruntime makes the count and the condition in the shapes that the body declares.
+        counters = {value: _input_fact(value) for value in body.inputs[:2]}
         while True:
             assumed = {v: self._invariant(v, fact) for v, fact in zip(body.inputs[2:], initial, strict=True)}
             results = self._visit(body, counters | assumed)[1:]
@@ -142,35 +146,34 @@ def _constant(node: ir.Node) -> list[Fact]:
 
 
 def _input_fact(value: ir.Value) -> Fact:
-    """Dimensions of one name are equal, as ONNX specifies, unless the name is plainly a placeholder."""
     if not isinstance(value.type, ir.TensorType):
         return Fact()
     if value.shape is None:
         return Fact(value.dtype)
-    names = Counter(dim.value for dim in value.shape if isinstance(dim, ir.SymbolicDim))
 
     def size(dim: int | ir.SymbolicDim) -> Dim:
         if isinstance(dim, int):
             return dim if dim >= 0 else unknown()
-        if dim.value in (None, "", "?", "*", "-1", "None") or names[dim.value] > 1:
-            return unknown()
-        return derived("input", dim.value, name=dim.value)
+        return unknown(None if dim.value in _PLACEHOLDERS else dim.value)
 
     return Fact(value.dtype, tuple(map(size, value.shape)))
 
 
-def _or_declared(fact: Fact, value: ir.Value) -> Fact:
-    if fact.shape is not None or not isinstance(value.type, ir.TensorType):
+def _completed(fact: Fact, value: ir.Value) -> Fact:
+    """With the declared type, which onnxruntime checks, and with a tail if the rank is not known."""
+    dtype = fact.dtype or (value.dtype if isinstance(value.type, ir.TensorType) else None)
+    if dtype is None or (fact.dtype and fact.sizes is not None):
         return fact
-    if value.shape is None:
-        return Fact(fact.dtype or value.dtype)
-    # A declared 1 is most often the batch that the model was traced with.
-    dims = (dim if isinstance(dim, int) and dim > 1 else unknown() for dim in value.shape)
-    return Fact(fact.dtype or value.dtype, tuple(dims))
+    # A tail of any length is true. One of the declared rank is the most useful.
+    tail = tuple(unknown() for _ in range(len(value.shape or ()) or _USUAL_RANK))
+    return Fact(dtype, fact.shape, tail=None if fact.shape is not None else tail)
 
 
 def _infer_operator(node: ir.Node, inputs: list[Fact | None], opset: int) -> list[Fact]:
     with suppress(*_MALFORMED):
+        if any(fact and fact.tail for fact in inputs) and shapes.counts_from_the_end(node, inputs):
+            tails = [fact and replace(fact, shape=fact.sizes, tail=None) for fact in inputs]
+            return [Fact(result.dtype, tail=result.shape) for result in _infer_operator(node, tails, opset)]
         inputs = shapes.with_implied_rank(node, inputs)
     if onnx.defs.has(node.op_type, opset, node.domain):
         results, rule = _ask_onnx(node, inputs, opset), shapes.RULES.get(op(node))
@@ -204,7 +207,7 @@ def _ask_onnx(node: ir.Node, inputs: list[Fact | None], opset: int) -> list[Fact
         if fact is None:
             continue
         if fact.dtype is None:
-            return []
+            return [Fact(ir.DataType(attribute(node, "to", 0)) or None)] if op(node) == "Cast" else []
         shape = fact.shape and [
             names.setdefault(dim, f"s{len(names)}") if isinstance(dim, Polynomial) else dim
             for dim in fact.shape
@@ -226,6 +229,8 @@ def _ask_onnx(node: ir.Node, inputs: list[Fact | None], opset: int) -> list[Fact
         return []
     if not schema.has_type_and_shape_inference_function and op(node) in shapes.RULES and inputs[0]:
         return [Fact(ir.DataType.BOOL if node.op_type.endswith("OrEqual") else inputs[0].dtype)]
+    if op(node) in _FEATURE_SCALERS and inputs[0]:
+        return [Fact(ir.DataType.FLOAT, inputs[0].shape)]
     sizes = {name: dim for dim, name in names.items()}
     return [_from_proto(inferred.get(name, onnx.TypeProto()).tensor_type, sizes) for name in proto.output]
 

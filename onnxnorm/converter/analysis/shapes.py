@@ -3,17 +3,25 @@
 A rule is given its inputs' facts, all with shapes, and None for a skipped input.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import onnx_ir as ir
 
 from ...ops.schema import DOMAIN
-from .fact import Fact, attribute, op
+from .fact import Fact, attribute, op, reduced_axes
 from .polynomial import Polynomial
 from .sizes import Dim, Shape, as_dim, broadcast, count, derived, expanded, is_size, quotient, unknown
 
 _TO_THE_END = 2**31 - 1
+_BROADCASTING = (
+    *("Add", "Sub", "Mul", "Div", "Pow", "Mod", "Min", "Max", "Sum", "Mean"),
+    *("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual", "And", "Or", "Xor", "Where"),
+)
+_UNARY = (
+    *("Cast", "CastLike", "Clip", "Erf", "Gelu", "Identity", "Neg", "Reciprocal", "Relu", "Sigmoid", "Sqrt"),
+    *("Swish", "Tanh", "com.microsoft.Gelu", "com.microsoft.FastGelu", "com.microsoft.QuickGelu"),
+)
 
 
 def with_implied_rank(node: ir.Node, inputs: list[Any]) -> list[Any]:
@@ -28,6 +36,13 @@ def with_implied_rank(node: ir.Node, inputs: list[Any]) -> list[Any]:
     else:
         return inputs
     return [Fact(dtype, tuple(unknown() for _ in range(rank))), *others]
+
+
+def counts_from_the_end(node: ir.Node, inputs: Sequence[Fact | None]) -> bool:
+    """Whether the node does the same to its inputs' last axes however many come before them."""
+    if op(node).startswith("Reduce"):
+        return bool(attribute(node, "keepdims", 1)) and reduced_axes(node, inputs) is not None
+    return op(node) in (*_BROADCASTING, *_UNARY)
 
 
 def _elementwise(node: ir.Node, *inputs: Any) -> Shape:
@@ -138,9 +153,7 @@ def _slice_length(dim: Dim, start: Dim, end: Dim, step: Dim) -> Dim:
 
 
 RULES: dict[str, Callable[..., Shape | None]] = {
-    **dict.fromkeys(("Add", "Sub", "Mul", "Div", "Pow", "Mod", "Min", "Max", "Sum", "Mean"), _elementwise),
-    **dict.fromkeys(("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"), _elementwise),
-    **dict.fromkeys(("And", "Or", "Xor", "Where"), _elementwise),
+    **dict.fromkeys(_BROADCASTING, _elementwise),
     "Concat": _concat,
     "ConstantOfShape": _constant_of_shape,
     "Expand": _expand,

@@ -24,7 +24,7 @@ _MAX_BROADCAST = 16
 @dataclass(eq=False)
 class Symbol:
     name: str | None = None
-    """What the model's inputs call it."""
+    """What the model's inputs call it. Exporters give one name to sizes that differ, so it is only a hint."""
     signed: bool = False
     definition: Dim = None
     """The sum that it stands for."""
@@ -35,9 +35,9 @@ class Symbol:
 _symbols: WeakValueDictionary[Hashable, Symbol] = WeakValueDictionary()
 
 
-def unknown(*, signed: bool = False) -> Dim:
+def unknown(name: str | None = None, *, signed: bool = False) -> Dim:
     """A number that equals no other."""
-    return atom(Symbol(signed=signed))
+    return atom(Symbol(name, signed))
 
 
 def derived(*key: Hashable, **properties: Any) -> Dim:
@@ -89,6 +89,26 @@ def broadcast(*shapes: Shape) -> Shape:
 def fits(shape: Shape | None, into: Shape) -> bool:
     """Whether `shape` broadcasts to `into` and cannot enlarge it."""
     return shape is not None and broadcast(shape, into) == into
+
+
+def may_fit(shape: Shape | None, into: Shape) -> bool:
+    """Whether `shape` will probably not enlarge `into`. An operator that relies on it must broadcast."""
+    if shape is None or len(shape) > len(into):
+        return False
+    return all(
+        dim == 1 or _may_equal(dim, other) for dim, other in zip(shape[::-1], into[::-1], strict=False)
+    )
+
+
+def alike(a: Shape | None, b: Shape | None) -> bool:
+    """Whether two shapes have one rank and probably the same sizes, with the same proviso."""
+    return a is not None and b is not None and len(a) == len(b) and all(map(_may_equal, a, b))
+
+
+def _may_equal(a: Dim, b: Dim) -> bool:
+    if is_static((a, b)) or 1 in (a, b):
+        return bool(a == b)
+    return len({symbol.name for symbol in map(as_atom, (a, b)) if symbol} - {None}) <= 1
 
 
 def padded(shape: Shape, rank: int) -> Shape:

@@ -10,9 +10,10 @@ import onnx_ir as ir
 from ...ops.schema import MAX_RANK
 from ..activations import activation_of
 from ..analysis.fact import RESHAPES, op
-from ..analysis.sizes import fits
+from ..analysis.rounding import cancels, representable
+from ..analysis.sizes import alike, fits
 from ..editor import Editor, other_input
-from ..piece import SCALINGS, SHIFTS, next_step, operand_of, representable
+from ..piece import SCALINGS, SHIFTS, Step, is_taken_back, next_step, operand_of
 from .layer import Linear
 
 Rule = Callable[[Linear, Editor], Linear | None]
@@ -22,6 +23,11 @@ _BIASED_GELUS = {"com.microsoft.BiasGelu": "gelu", "com.microsoft.FastGelu": "ge
 
 def _is_affine(linear: Linear) -> bool:
     return linear.activation == "none" and linear.residual is None
+
+
+def _next_step(linear: Linear, editor: Editor, ops: tuple[str, str]) -> Step | None:
+    rounds = isinstance(linear.bias, np.ndarray) and is_taken_back(linear.bias, linear.output, editor)
+    return None if rounds else next_step(linear.output, editor, ops)
 
 
 def _is_per_column(shape: Any, linear: Linear, editor: Editor) -> bool:
@@ -40,7 +46,9 @@ def shifted(linear: Linear, operand: Any, shape: Any, editor: Editor) -> Linear 
         )
     if linear.bias is None:
         return replace(linear, bias=operand.ravel())
-    return None if isinstance(linear.bias, ir.Value) else _with_bias(linear, linear.bias + operand.ravel())
+    if isinstance(linear.bias, ir.Value) or cancels(linear.bias, total := linear.bias + operand.ravel()):
+        return None
+    return _with_bias(linear, total)
 
 
 def _scaled(linear: Linear, factors: Any) -> Linear | None:
@@ -53,17 +61,17 @@ def _scaled(linear: Linear, factors: Any) -> Linear | None:
 
 
 def _with_bias(linear: Linear, bias: np.ndarray) -> Linear | None:
-    return replace(linear, bias=bias) if representable(bias, linear.weights.tensor.dtype) else None
+    return replace(linear, bias=bias) if representable(bias, linear.weights.dtype) else None
 
 
 def _bias(linear: Linear, editor: Editor) -> Linear | None:
-    step = next_step(linear.output, editor, SHIFTS)
+    step = _next_step(linear, editor, SHIFTS)
     grown = step and shifted(linear, step.operand, step.shape, editor)
     return replace(grown, output=step.output) if step and grown else None
 
 
 def _column_scale(linear: Linear, editor: Editor) -> Linear | None:
-    step = next_step(linear.output, editor, SCALINGS)
+    step = _next_step(linear, editor, SCALINGS)
     grown = _scaled(linear, step.operand) if step and _is_per_column(step.shape, linear, editor) else None
     return replace(grown, output=step.output) if step and grown else None
 
@@ -87,7 +95,7 @@ def _residual(linear: Linear, editor: Editor) -> Linear | None:
     if not add or linear.residual is not None:
         return None
     residual = other_input(add, linear.output)
-    if editor.facts[residual].shape != editor.facts[linear.output].shape:
+    if not alike(editor.facts[residual].shape, editor.facts[linear.output].shape):
         return None
     return replace(linear, residual=residual, output=add.outputs[0])
 

@@ -9,10 +9,11 @@ import onnx_ir as ir
 
 from ...ops.packing import stored_shapes
 from ...ops.schema import DOMAIN, REVISION, XW_PLUS_B, WeightsFormat
-from ..analysis.fact import attribute, op, permutation
-from ..analysis.sizes import is_static
+from ..analysis.fact import attribute, holds, permutation
+from ..analysis.rounding import representable
+from ..analysis.sizes import alike, is_static
 from ..editor import Editor
-from ..piece import Refused, check_input, check_not_quantised, operand_of, representable
+from ..piece import Refused, check_input, check_not_quantised, operand_of
 from .absorb import shifted
 from .layer import Linear
 from .weights import Weights
@@ -27,14 +28,18 @@ def _product(node: ir.Node, editor: Editor) -> Linear | None:
     check_input(x, editor)
     check_not_quantised(x, node.outputs[0], editor)
     fact, transposes_x = editor.facts[x], bool(attribute(node, "transA"))
-    shape: Any = fact.shape
-    if (transposes_x and len(shape) != 2) or attribute(node, "transBatchA") or attribute(node, "transBatchB"):
+    shape: Any = fact.sizes
+    if (
+        (transposes_x and len(fact.shape or ()) != 2)
+        or attribute(node, "transBatchA")
+        or attribute(node, "transBatchB")
+    ):
         raise Refused("it transposes a batch")
     depth = shape[0 if transposes_x else -1]
-    if fact.dtype != weights.tensor.dtype or (is_static((depth,)) and depth != weights.shape[0]):
+    if fact.dtype != weights.dtype or (is_static((depth,)) and depth != weights.shape[0]):
         raise Refused("its weights do not fit its input")
-    if editor.facts[node.outputs[0]].shape is None:
-        raise Refused("its output's rank is not known")
+    if editor.facts[node.outputs[0]].dtype is None:
+        raise Refused("its output's type is not known")
     if fact.tensor is not None:
         raise Refused("both operands are constant, so onnxruntime computes it once, in advance")
     weights = weights.scaled(np.array(attribute(node, "alpha", 1.0)))
@@ -44,14 +49,15 @@ def _product(node: ir.Node, editor: Editor) -> Linear | None:
 
 
 def _weights(w: ir.Value, editor: Editor, *, transposed: bool) -> Weights | None:
-    for source in editor.upstream(w, ("Identity", "Transpose")):
-        node: Any = w.producer()
-        if len(editor.facts[source].shape or ()) != 2:
+    dtype = editor.facts[w].dtype
+    for source in editor.upstream(w, ("Cast", "Identity", "Transpose")):
+        node, fact = editor.producer(w, ("Transpose",)), editor.facts[source]
+        if len(fact.shape or ()) != 2 or not holds(editor.facts[w].dtype, fact.dtype):
             break
-        transposed ^= op(node) == "Transpose" and permutation(node, 2) == (1, 0)
+        transposed ^= node is not None and permutation(node, 2) == (1, 0)
         w = source
     tensor: Any = editor.facts[w].tensor
-    if tensor is None:
+    if tensor is None or dtype is None:
         _explain_if_stored(w, editor)
         return None
     if len(tensor.shape) != 2:
@@ -59,7 +65,7 @@ def _weights(w: ir.Value, editor: Editor, *, transposed: bool) -> Weights | None
     depth, columns = tensor.shape.numpy()[:: -1 if transposed else 1]
     if depth == 0 or columns <= 1:
         raise Refused(f"its weights have the shape {[depth, columns]}, which packing would only pad")
-    return Weights(w.name or "", tensor, WeightsFormat(transposed), (depth, columns))
+    return Weights(w.name or "", tensor, dtype, WeightsFormat(transposed), (depth, columns))
 
 
 def _explain_if_stored(w: ir.Value, editor: Editor) -> None:
@@ -78,12 +84,12 @@ def _gemm(node: ir.Node, editor: Editor) -> Linear | None:
         return linear
     operand, fact = operand_of(c, editor), editor.facts[c]
     if beta != 1:
-        if isinstance(operand, ir.Value) or not representable(operand * beta, fact.dtype):
+        if isinstance(operand, ir.Value) or not representable(operand * beta, linear.weights.dtype):
             raise Refused("beta cannot be folded into C")
         operand = operand * beta
     if with_bias := shifted(linear, operand, fact.shape, editor):
         return with_bias
-    if beta == 1 and fact.shape == editor.facts[linear.output].shape:
+    if beta == 1 and alike(fact.shape, editor.facts[linear.output].shape):
         return replace(linear, residual=c)
     raise Refused("C is neither one number per column nor of the output's shape")
 
@@ -100,7 +106,9 @@ def _converted(node: ir.Node, editor: Editor) -> Linear | None:
     if [tensor.shape.numpy()] != stored_shapes(WeightsFormat.PANELS, *shape):
         raise Refused("its packed weights do not fit weights_shape")
     check_input(x, editor)
-    weights = Weights((w.name or "").removesuffix(".packed"), tensor, WeightsFormat.PANELS, shape)
+    weights = Weights(
+        (w.name or "").removesuffix(".packed"), tensor, tensor.dtype, WeightsFormat.PANELS, shape
+    )
     linear = Linear(anchor=node, x=x, output=node.outputs[0], weights=weights, bias=bias, residual=residual)
     return replace(linear, activation=given["activation"])
 

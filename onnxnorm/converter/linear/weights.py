@@ -11,6 +11,7 @@ import onnx_ir as ir
 from ...ops import packing
 from ...ops.schema import BLOCK, WeightsFormat
 from ..analysis.fact import read
+from ..analysis.rounding import is_moderate
 from ..editor import Editor
 
 _MIN_INT16_SIZE = 64
@@ -18,8 +19,6 @@ _MIN_INT16_SIZE = 64
 _MAGNITUDES = 1e30
 """Beyond this, or its reciprocal, the product of two scales could leave float32's range."""
 _MAX_IMBALANCE = 8
-_FOLDABLE = 1e12
-"""A factor beyond this, or its reciprocal, could make ordinary weights overflow or turn subnormal."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +27,8 @@ class Weights:
 
     name: str
     tensor: Any
+    dtype: ir.DataType
+    """That of the product, to which the tensor widens exactly."""
     layout: WeightsFormat
     shape: tuple[int, int]
     factors: np.ndarray = field(default_factory=lambda: np.ones(1))
@@ -35,22 +36,19 @@ class Weights:
     def scaled(self, factors: np.ndarray) -> Weights | None:
         """None where the products would not be as good as the weights."""
         factors = self.factors * factors.ravel()
-        if (factors != 1).any() and self.tensor.dtype.itemsize == 2:
+        if (factors != 1).any() and self.dtype.itemsize == 2:
             return None
-        sizes = np.abs(factors[factors != 0])
-        return (
-            replace(self, factors=factors) if ((sizes > 1 / _FOLDABLE) & (sizes < _FOLDABLE)).all() else None
-        )
+        return replace(self, factors=factors) if is_moderate(factors) else None
 
     def matrix(self) -> np.ndarray:
-        stored = read(self.tensor)
+        stored = read(self.tensor).astype(self.dtype.numpy(), copy=False)
         if self.layout == WeightsFormat.PANELS:
             stored = packing.unpack(stored, self.shape[1])
         matrix = stored.T if self.layout == WeightsFormat.NK else stored
         return matrix if (self.factors == 1).all() else matrix * self.factors.astype(matrix.dtype)
 
     def objection_to_int16(self) -> str | None:
-        if self.tensor.dtype != ir.DataType.FLOAT:
+        if self.dtype != ir.DataType.FLOAT:
             return "only float32 has a 16-bit form"
         if min(self.shape) < _MIN_INT16_SIZE:
             return f"16 bits would not pay for weights of shape {list(self.shape)}"
@@ -67,9 +65,7 @@ class Weights:
 
     def packed(self, editor: Editor) -> dict[str, ir.Value]:
         [shape] = packing.stored_shapes(WeightsFormat.PANELS, *self.shape)
-        return {
-            "W": self._stored(editor, "packed", self.tensor.dtype, shape, lambda: packing.pack(self.matrix()))
-        }
+        return {"W": self._stored(editor, "packed", self.dtype, shape, lambda: packing.pack(self.matrix()))}
 
     def quantised(self, editor: Editor) -> dict[str, ir.Value]:
         of_integers, of_scales = packing.stored_shapes(WeightsFormat.INT16, *self.shape)
@@ -93,7 +89,7 @@ class Weights:
         def lazily() -> Any:
             return ir.LazyTensor(lambda: ir.Tensor(make(), dtype), dtype, ir.Shape(shape), cache=False)
 
-        key = (role, self.tensor, self.layout, self.factors.tobytes())
+        key = (role, self.tensor, self.dtype, self.layout, self.factors.tobytes())
         return editor.constant(key, f"{self.name}.{role}", lazily)
 
 

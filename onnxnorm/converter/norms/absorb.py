@@ -10,9 +10,10 @@ import onnx_ir as ir
 from ...ops.schema import MAX_RANK
 from ..activations import activation_of
 from ..analysis.fact import permutation
-from ..analysis.sizes import Shape, fits, is_static
+from ..analysis.rounding import cancels, is_moderate, representable
+from ..analysis.sizes import Shape, alike, fits, is_static, may_fit
 from ..editor import Editor
-from ..piece import SCALINGS, SHIFTS, next_step, representable
+from ..piece import SCALINGS, SHIFTS, is_taken_back, next_step
 from .norm import Norm, Operand
 from .regrouping import regroup
 
@@ -34,7 +35,11 @@ def shifted(norm: Norm, data: Any, shape: Any) -> Norm | None:
 
 def _folded(norm: Norm, name: str, data: Any, shape: Shape, combine: Any, into: list[str]) -> Norm | None:
     """Takes an operand as `name`, and combines it with the present operands that it acts on."""
-    if norm.activation != "none" or not fits(shape, norm.shape):
+    # The node broadcasts, but its statistics would then have the wrong shape.
+    has_statistics = norm.mean is not None or norm.inverse_deviation is not None
+    if norm.activation != "none" or not (fits if has_statistics else may_fit)(
+        shape, norm.shape[-norm.sure_rank :]
+    ):
         return None
     new = Operand.of(data, shape, len(norm.shape))
     changes: dict[str, Any] = {name: new}
@@ -45,6 +50,8 @@ def _folded(norm: Norm, name: str, data: Any, shape: Shape, combine: Any, into: 
             return None
         with np.errstate(all="ignore"):
             combined = combine(old.data, new.data)
+        if cancels(old.data, combined) if name == "bias" else not is_moderate(new.data):
+            return None
         changes[old_name] = Operand(combined, combined.shape)
     if into and not all(representable(operand.data, norm.dtype) for operand in changes.values()):
         return None
@@ -52,6 +59,8 @@ def _folded(norm: Norm, name: str, data: Any, shape: Shape, combine: Any, into: 
 
 
 def _affine(norm: Norm, editor: Editor) -> Norm | None:
+    if norm.bias and norm.bias.is_constant and is_taken_back(norm.bias.data, norm.output, editor):
+        return None
     for ops, absorb in ((SCALINGS, scaled), (SHIFTS, shifted)):
         step = next_step(norm.output, editor, ops)
         if step is None or editor.facts[norm.output].dtype != norm.dtype:
@@ -98,7 +107,7 @@ def _cast_pair(norm: Norm, editor: Editor) -> Norm | None:
 def _can_be_laid_out_anew(norm: Norm) -> bool:
     # A run-time operand is reshaped to a constant shape, in which only one size can be left open.
     open_sizes = (sum(not is_static((dim,)) for dim in operand.shape) for operand in norm.operands.values())
-    return not norm.addends and not norm.side_outputs and max(open_sizes, default=0) <= 1
+    return norm.is_ranked and not norm.addends and not norm.side_outputs and max(open_sizes, default=0) <= 1
 
 
 def _transpose_pair(norm: Norm, editor: Editor) -> Norm | None:
@@ -128,6 +137,8 @@ def _transpose_pair(norm: Norm, editor: Editor) -> Norm | None:
 def _reshape_pair(norm: Norm, editor: Editor) -> Norm | None:
     """Reshapes there and back, which is how most exporters cut channels into groups."""
     if norm.group > 1 or not _can_be_laid_out_anew(norm):
+        return None
+    if not all(fits(operand.shape, norm.shape) for operand in norm.operands.values()):
         return None
     for output in editor.downstream(norm.output):
         shape = editor.facts[output].shape
@@ -170,7 +181,7 @@ def _residual(norm: Norm, editor: Editor) -> Norm | None:
     if not add or add.graph is not norm.output.graph or norm.addends or norm.side_outputs:
         return None
     summands = (editor.facts[value] for value in add.inputs)
-    if any((fact.dtype, fact.shape) != (norm.dtype, norm.shape) for fact in summands):
+    if not all(fact.dtype == norm.dtype and alike(fact.shape, norm.shape) for fact in summands):
         return None
     # onnxruntime folds that Add into the convolution, for nothing.
     if any(editor.producer(value, ("Conv",)) for value in add.inputs):

@@ -83,7 +83,7 @@ class Search:
         given = [facts[parameter] for parameter in parameters(formula.expression)]
         if any(fact.shape is None or fact.dtype != facts[value].dtype for fact in given):
             return None
-        if facts[value].shape != broadcast(expansion.shape, *(fact.shape or () for fact in given)):
+        if facts[value].sizes != broadcast(expansion.shape, *(fact.shape or () for fact in given)):
             return None
         norm = Norm(
             kind="layer_norm" if deviation.centred else "rms_norm",
@@ -92,6 +92,7 @@ class Search:
             output=value,
             dtype=facts[value].dtype,
             shape=expansion.shape,
+            is_ranked=facts[x].shape is not None,
             axes=deviation.axes,
             epsilon=deviation.epsilon,
             centred=deviation.centred,

@@ -34,11 +34,16 @@ def recognise(node: ir.Node, editor: Editor) -> Iterator[Norm | Refusal]:
             x=x,
             output=node.outputs[0],
             dtype=_widest_type(node, editor),
-            shape=editor.facts[x].shape or (),
+            shape=editor.facts[x].sizes or (),
+            is_ranked=editor.facts[x].shape is not None,
             axes=frozenset(),
             epsilon=epsilon,
             centred=kind != "rms_norm",
         )
+        if not bare.is_ranked and (
+            read not in (_layer, _trailing, _skip) or attribute(node, "axis", -1) >= 0
+        ):
+            raise Refused("its input's rank is not known")
         norm = read(bare, editor, *node.inputs[1:])
         if any(_used(node, index) not in (None, *norm.side_outputs) for index in range(1, len(node.outputs))):
             raise Refused("its statistics are read")
@@ -72,7 +77,7 @@ def _with_operands(norm: Norm, editor: Editor, scale: Any, bias: Any, lay: Calla
             raise Refused(f"the rank of its {name} is not known")
         shape = lay(own)
         pairs = zip(shape[::-1], norm.shape[::-1], strict=False)
-        if len(shape) > len(norm.shape) or any(
+        if len(shape) > norm.sure_rank or any(
             is_static(pair) and pair[0] not in (1, pair[1]) for pair in pairs
         ):
             raise Refused(f"its {name} does not fit its input")
@@ -93,7 +98,7 @@ def _trailing(norm: Norm, editor: Editor, scale: Any = None, bias: Any = None, *
 
 
 def _layer(norm: Norm, editor: Editor, *operands: Any) -> Norm:
-    if editor.opset >= _SHAPE_SLICING_OPSET:
+    if editor.opset >= _SHAPE_SLICING_OPSET and norm.is_ranked:
         mean, inverse = (_used(norm.anchor, index) for index in (1, 2))
         if all(value is None or editor.facts[value].dtype for value in (mean, inverse)):
             norm = replace(norm, mean=mean, inverse_deviation=inverse)
@@ -103,7 +108,7 @@ def _layer(norm: Norm, editor: Editor, *operands: Any) -> Norm:
 def _skip(norm: Norm, editor: Editor, skip: Any = None, scale: Any = None, *biases: Any) -> Norm:
     bias, addend = [*([] if norm.centred else [None]), *biases, None, None][:2]
     addends = tuple(value for value in (skip, addend) if value is not None)
-    if not all(len(editor.facts[value].shape or ()) in range(1, len(norm.shape) + 1) for value in addends):
+    if not all(len(editor.facts[value].sizes or ()) in range(1, len(norm.shape) + 1) for value in addends):
         raise Refused("the rank of its skip input is not known")
     return _trailing(replace(norm, addends=addends, sum=_used(norm.anchor, 3)), editor, scale, bias)
 

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from ...ops.schema import LAYER_NORM, arithmetic_dtype
 from ..analysis.fact import Fact
-from ..analysis.sizes import Shape, is_static, padded
+from ..analysis.sizes import Shape, alike, broadcast, is_static, padded
 from ..editor import Splice
 from ..piece import Piece
 
@@ -50,6 +50,8 @@ class Norm(Piece):
     dtype: Any
     """The node's type. Where x, an operand or the output has another, a Cast goes in between."""
     shape: Shape
+    is_ranked: bool
+    """If not, `shape` is only x's tail, and the node counts axes from the end."""
     axes: frozenset[int]
     epsilon: float
     centred: bool = True
@@ -72,6 +74,11 @@ class Norm(Piece):
         return {name: operand for name, operand in (("scale", self.scale), ("bias", self.bias)) if operand}
 
     @property
+    def sure_rank(self) -> int:
+        """How many axes x has at least."""
+        return len(self.shape) - (0 if self.is_ranked else min(self.axes))
+
+    @property
     def side_outputs(self) -> list[ir.Value]:
         return [value for value in (self.sum, self.mean, self.inverse_deviation) if value is not None]
 
@@ -82,7 +89,9 @@ class Norm(Piece):
 
     def emit(self, splice: Splice) -> None:
         x, *addends = (splice.cast(value, self.dtype) for value in (self.x, *self.addends))
-        residual = next((v for v in addends if splice.facts[v].shape == self.shape), None)
+        if self.is_ranked and splice.facts[x].shape is None:  # an absorbed Transpose proved its rank
+            x = splice.shaped(x, self.shape)
+        residual = next((v for v in addends if alike(splice.facts[v].shape, splice.facts[x].shape)), None)
         if residual is not None:
             addends.remove(residual)
         for addend in addends:
@@ -92,18 +101,20 @@ class Norm(Piece):
         operands = {name.title(): self._operand(splice, name, vector_axis) for name in self.operands}
         is_last = self.axes == {len(self.shape) - 1} and self.group == 1
         implied = is_last and vector_axis in self.axes
+        channel_axis = self.channel_axis if self.group > 1 else None if implied else vector_axis
+        origin = 0 if self.is_ranked else len(self.shape)
         attributes = {
-            "axis": None if is_last else sorted(self.axes),
+            "axis": None if is_last else sorted(axis - origin for axis in self.axes),
             "group": self.group,
-            "channel_axis": self.channel_axis if self.group > 1 else None if implied else vector_axis,
+            "channel_axis": None if channel_axis is None else channel_axis - origin,
             "epsilon": float(self.epsilon),
             "center": int(self.centred),
             "activation": self.activation,
         }
-        data = Fact(self.dtype, self.shape)
+        data = Fact(self.dtype, self.shape) if self.is_ranked else Fact(self.dtype, tail=self.shape)
         statistic = Fact(ir.DataType.from_numpy(np.dtype(arithmetic_dtype(self.dtype.numpy().name))))
         outputs = {
-            "Y": data,
+            "Y": self._with_operands(data),
             "Mean": self.mean and statistic,
             "Variance": self.inverse_deviation and statistic,
         }
@@ -124,6 +135,10 @@ class Norm(Piece):
             if old is not None:
                 splice.stand_in(old, splice.cast(new, splice.facts[old].dtype))
 
+    def _with_operands(self, x: Fact) -> Fact:
+        shapes = (operand.shape for operand in self.operands.values())
+        return x if x.shape is None else Fact(x.dtype, broadcast(x.shape, *shapes))
+
     def _vector_axis(self, splice: Splice) -> int | None:
         """The one axis that scale and bias lie along, if they can be given as vectors."""
         operands = self.operands.values()
@@ -141,6 +156,7 @@ class Norm(Piece):
         data, shape = self.operands[name]
         if vector_axis is not None:
             shape = (self.shape[vector_axis] if shape[vector_axis] == 1 else shape[vector_axis],)
+        shape = shape[-self.sure_rank :]
         while len(shape) > 2 and shape[0] == 1:  # A vector would not mean plain broadcasting.
             shape = shape[1:]
         if not isinstance(data, ir.Value):

@@ -18,7 +18,14 @@ class Call(NamedTuple):
 
     def plus_residual(self, body: Body, value: ir.Value) -> ir.Value:
         # Not Add: onnxruntime would fuse that with a norm after it, into a much slower operator.
-        return body.Sum(value, self.inputs["Residual"]) if "Residual" in self.inputs else value
+        if (residual := self.inputs.get("Residual")) is None:
+            return value
+        total = body.Sum(value, residual)
+        if value.shape is not None:  # a size of 1, or an open one, may be stretched
+            total.shape = ir.Shape(
+                [dim if isinstance(dim, int) and dim != 1 else None for dim in value.shape]
+            )
+        return total
 
 
 Results = dict[str, ir.Value]

@@ -1,8 +1,6 @@
 """Replaces our nodes by the standard operators that define them."""
 
-from collections.abc import Iterator
 from functools import partial
-from itertools import count
 
 import numpy as np
 import onnx
@@ -11,6 +9,7 @@ import onnx_ir as ir
 from ...errors import OnnxNormError
 from .. import packing
 from ..graphs import all_nodes
+from ..names import Names
 from ..schema import DOMAIN, XW_PLUS_B, WeightsFormat
 from .functions import OVERLOADS_IR_VERSION, define, our_nodes
 
@@ -22,7 +21,7 @@ def inline(model: ir.Model) -> int:
     """
     define(model)  # refuses faulty nodes before their weights are touched
     nodes = our_nodes(model.graph)
-    names = _Names(model)
+    names = Names(model)
     plain: dict[tuple[object, ...], ir.Value] = {}
     for node in nodes:
         if node.op_type == XW_PLUS_B.name:
@@ -36,28 +35,7 @@ def inline(model: ir.Model) -> int:
     return len(nodes)
 
 
-class _Names:
-    """Hands out names that nothing in the model has."""
-
-    def __init__(self, model: ir.Model) -> None:
-        self._taken: set[str | None] = set()
-        for graph in model.graphs():
-            self._taken.update(graph.initializers, (value.name for value in graph.inputs))
-            for node in graph:
-                self._taken.update([node.name], (value.name for value in node.outputs))
-
-    def fresh(self, stem: str) -> str:
-        name = next(name for name in _numbered(stem) if name not in self._taken)
-        self._taken.add(name)
-        return name
-
-
-def _numbered(stem: str) -> Iterator[str]:
-    yield stem
-    yield from (f"{stem}_{number}" for number in count(2))
-
-
-def _store_plain_weights(node: ir.Node, plain: dict[tuple[object, ...], ir.Value], names: _Names) -> None:
+def _store_plain_weights(node: ir.Node, plain: dict[tuple[object, ...], ir.Value], names: Names) -> None:
     """Turns constant weights into a `[K, N]` initializer. Other weights are unpacked by the body."""
     layout = node.attributes.get_int("weights_format", WeightsFormat.KN)
     stored = [value for value in (node.inputs[1], *node.inputs[4:]) if value is not None]
@@ -69,7 +47,7 @@ def _store_plain_weights(node: ir.Node, plain: dict[tuple[object, ...], ir.Value
     graph = stored[0].graph
     assert isinstance(graph, ir.Graph)
     if (key := (*stored, layout, shape)) not in plain:
-        name, dtype = names.fresh(f"{stored[0].name}.plain"), tensors[-1].dtype
+        name, dtype = names.for_value(f"{stored[0].name}.plain"), tensors[-1].dtype
         # Lazy, so that saving holds one matrix at a time.
         matrix = ir.LazyTensor(partial(_matrix, layout, shape, tensors), dtype, ir.Shape(shape), name=name)
         plain[key] = ir.val(name, dtype, shape, const_value=matrix)
@@ -102,7 +80,7 @@ def _matrix(layout: int, shape: tuple[int, ...], tensors: list[ir.TensorProtocol
     return ir.Tensor(np.ascontiguousarray(matrix))
 
 
-def _expand(node: ir.Node, function: ir.Function, names: _Names) -> None:
+def _expand(node: ir.Node, function: ir.Function, names: Names) -> None:
     graph = node.graph
     assert graph is not None
     pairs = [
@@ -115,11 +93,11 @@ def _expand(node: ir.Node, function: ir.Function, names: _Names) -> None:
         (result,) = step.outputs
         if result not in placeholders:
             stem = f"{node.name or pairs[0][1].name}/{step.op_type}"
-            output = values[result] = ir.Value(name=names.fresh(f"{stem}_output"))
+            output = values[result] = ir.Value(name=names.for_value(f"{stem}_output"))
             operands = [values[value] for value in step.inputs if value]
             attributes = step.attributes.values()
             steps.append(
-                ir.Node("", step.op_type, operands, attributes, outputs=[output], name=names.fresh(stem))
+                ir.Node("", step.op_type, operands, attributes, outputs=[output], name=names.for_node(stem))
             )
     old, new = [actual for _, actual in pairs], [values[formal] for formal, _ in pairs]
     ir.convenience.replace_nodes_and_values(graph, node, [node], steps, old, new)  # type: ignore[arg-type]

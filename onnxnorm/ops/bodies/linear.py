@@ -10,7 +10,9 @@ from .call import Call, Results
 
 
 def xw_plus_b(body: Body, call: Call) -> Results:
-    y = body.MatMul(call.inputs["X"], _weights(body, call))
+    # onnxruntime crashes on Transpose, Cast and MatMul in a row.
+    x = call.inputs["X"] if body.storage == body.arithmetic else body.Sum(call.inputs["X"])
+    y = body.MatMul(x, _weights(body, call))
     # onnxruntime 1.27 fuses an Add into the product in a way that fails on an empty operand.
     add = body.Sum if any(0 in (value.shape or ()) for value in call.inputs.values()) else body.Add
     if "B" in call.inputs:

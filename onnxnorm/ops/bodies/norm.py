@@ -20,8 +20,8 @@ class _Moments(NamedTuple):
 
 
 def layer_norm(body: Body, call: Call) -> Results:
-    x, scale, bias = call.inputs["X"], call.inputs.get("Scale"), call.inputs.get("Bias")
-    total = call.plus_residual(body, x)
+    scale, bias = call.inputs.get("Scale"), call.inputs.get("Bias")
+    x = total = call.plus_residual(body, call.inputs["X"])
     sets = Sets(body, x, call.attributes)
     results = {"Sum": total}
     if set_shape := _plain_set_shape(body, call, sets):
@@ -30,7 +30,7 @@ def layer_norm(body: Body, call: Call) -> Results:
             gain, scale = scale, None
         if scale is None and bias is not None and bias.shape == set_shape:
             offset, bias = bias, None
-        y = _plain_norm(body, call, total, len(set_shape), gain, offset)
+        y = _plain_norm(body, call, x, len(set_shape), gain, offset)
     elif _suits_stock_norms(body, call) and call.attributes["center"] and sets.contiguous:
         count, gain, offset = sets.group, body.filled([sets.group], 1.0), body.filled([sets.group], 0.0)
         if scale is not None and bias is not None and (channels := sets.instance_channels(scale, bias)):

@@ -48,7 +48,8 @@ class Sets:
         instances = self.per_channel and self.group == 1 and self.begin == self.channel + 1 != 0
         if not instances or scale.shape is None or len(scale.shape) != 1 or bias.shape != scale.shape:
             return 0
-        return length if isinstance(length := scale.shape[0], int) and length > 1 else 0
+        length, channels = scale.shape[0], None if self.x.shape is None else self.x.shape[self.channel]
+        return length if isinstance(length, int) and length > 1 and length == channels else 0
 
     def as_instances(self, like_x: ir.Value, count: int) -> ir.Value:
         """Contiguous sets as `[any, count, set]`. Empty ones, on which onnxruntime crashes, become none."""

@@ -13,34 +13,49 @@ def attention(node: Node) -> None:
         node.require(
             tensor.dims.rank == 4, "{} has shape {}, expected rank 4", text(tensor.name), tensor.dims
         )
-    batches, depth, width = q.dims.values[0], q.dims.last, v.dims.last
-    heads, queries = _swapped_unless(heads_first[0], q.dims.values[1], q.dims.values[2])
-    keys = select(heads_first[1], k.dims.values[2], k.dims.values[1])
+    depth, width = q.dims.last, v.dims.last
+    sizes = [_sizes(tensor, first) for tensor, first in zip((q, k, v), heads_first, strict=False)]
+    (_, _, own_queries), (_, _, own_keys), (_, _, keys) = sizes
 
-    def dims(port: int, rows: Value, columns: Value) -> Dims:
+    # The scores broadcast as in the graph. Only V's rows must be there in full.
+    scores = Dims.of(1, 1, own_queries, own_keys)
+    for batches, heads, _ in sizes:
+        scores.stretch(Dims.of(batches, heads, 1, 1))
+    with when(mask.given):
+        complaint = "Mask has shape {}, expected one that broadcasts with {}"
+        node.require(scores.stretch(mask.dims), complaint, mask.dims, scores)
+    batches, heads, queries = (scores.values[axis] for axis in range(3))
+
+    def dims(port: int, batches: Value, heads: Value, rows: Value, columns: Value) -> Dims:
         return Dims.of(batches, *_swapped_unless(heads_first[port], heads, rows), columns)
 
-    def strided(port: int, data: Pointer, rows: Value, columns: Value) -> Heads:
-        first = heads_first[port]
-        return Heads(
-            data, heads * rows * columns, select(first, rows, 1) * columns, select(first, 1, heads) * columns
-        )
-
-    node.require_shape(k, dims(1, keys, depth))
-    node.require_shape(v, dims(2, keys, width))
-    spread = _broadcast(node, mask, [batches, heads, queries, keys])
-    y = node.output("Y", dims(3, queries, width))
+    for port, tensor, rows, columns in ((1, k, own_keys, depth), (2, v, scores.last, width)):
+        own_batches, own_heads, _ = sizes[port]
+        leading = select(own_batches == 1, 1, batches), select(own_heads == 1, 1, heads)
+        node.require_shape(tensor, dims(port, *leading, rows, columns))
+    y = node.output("Y", dims(3, batches, heads, queries, width))
     node.done_if(~y.present)
+
+    def strided(port: int, data: Pointer, own: Dims) -> Heads:
+        batch, second, third, _ = _strides(own)
+        return Heads(data, batch, *_swapped_unless(heads_first[port], second, third))
+
     scale, nan_to_zero = node.number("scale", "float64").to(y.dtype), node.number("nan_to_zero") != 0
     attend(
         node,
         Attention(batches, heads, queries, keys, depth, width, scale, mask.given, nan_to_zero),
-        strided(0, q.data, queries, depth),
-        strided(1, k.data, keys, depth),
-        strided(2, v.data, keys, width),
-        spread,
-        strided(3, y, queries, width),
+        strided(0, q.data, q.dims),
+        strided(1, k.data, k.dims),
+        strided(2, v.data, v.dims),
+        Heads(mask.data, *_strides(mask.dims)),
+        strided(3, y, dims(3, batches, heads, queries, width)),
     )
+
+
+def _sizes(tensor: Tensor, heads_first: Value) -> tuple[Value, Value, Value]:
+    """Its batches, heads and rows."""
+    sizes = tensor.dims.values
+    return sizes[0], *_swapped_unless(heads_first, sizes[1], sizes[2])
 
 
 def _layouts(node: Node) -> list[Value]:
@@ -58,14 +73,13 @@ def _swapped_unless(condition: Value, first: Value, second: Value) -> tuple[Valu
     return select(condition, first, second), select(condition, second, first)
 
 
-def _broadcast(node: Node, mask: Tensor, scores: list[Value]) -> Heads:
-    strides, extent, fits = [], lift(1), mask.dims.rank <= 4
-    for back, expected in enumerate(reversed(scores), 1):
+def _strides(dims: Dims) -> list[Value]:
+    """Of the last four axes: 0 for one that is missing or has one element, so that it repeats."""
+    strides, extent = [], lift(1)
+    for back in range(1, 5):
         size = Variable(1)
-        with when(mask.dims.rank >= back):
-            size.value = mask.dims.values[mask.dims.rank - back]
-        fits &= (size.value == 1) | (size.value == expected)
+        with when(dims.rank >= back):
+            size.value = dims.values[dims.rank - back]
         strides.append(select(size.value == 1, 0, extent))
         extent *= size.value
-    node.require(fits, "Mask has shape {}, expected one that broadcasts to {}", mask.dims, Dims.of(*scores))
-    return Heads(mask.data, *reversed(strides))
+    return strides[::-1]

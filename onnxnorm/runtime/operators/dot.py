@@ -7,23 +7,26 @@ from ...kernels import dot
 from ...kernels.axes import Axes, DenseAxes
 from ..node import Node, Tensor
 from ..shapes import Dims
+from .broadcasting import expanded, joint_dims
 from .common import axes_from, axis_mask, clear, holds
 
 
 def reduce_dot(node: Node) -> None:
     x, y, axes = node.inputs
-    reduction = _Reduction.of(node, x, y, axes)
+    joint = joint_dims(node, x.dims, y)
+    reduction = _Reduction.of(node, joint, axes)
     dims = reduction.result_dims(node.number("keepdims") != 0)
     z = node.output("Z", dims)
-    with when(x.dims.product() == 0):
+    with when(joint.product() == 0):
         clear(z, dims)
-    node.done_if(~z.present | (x.dims.product() == 0))
-    dot.reduce_dot(node, reduction.axes(), x.data, y.data, z)
+    node.done_if(~z.present | (joint.product() == 0))
+    dot.reduce_dot(node, reduction.axes(), expanded(node, x, joint), expanded(node, y, joint), z)
 
 
 def reduce_dot_grad(node: Node) -> None:
     dz, x, y, axes = node.inputs
-    reduction = _Reduction.of(node, x, y, axes)
+    node.require_shape(y, x.dims)
+    reduction = _Reduction.of(node, x.dims, axes)
     scalar = dz.dims.product() == 1
     with when(~scalar & ~dz.dims.equals(reduction.result_dims(node.number("keepdims") == 0))):
         node.require_shape(dz, reduction.result_dims(node.number("keepdims") != 0))
@@ -38,13 +41,12 @@ class _Reduction(NamedTuple):
     mask: Value
 
     @staticmethod
-    def of(node: Node, x: Tensor, y: Tensor, axes: Tensor) -> "_Reduction":
-        node.require_shape(y, x.dims)
+    def of(node: Node, dims: Dims, axes: Tensor) -> "_Reduction":
         node.require(axes.dims.rank <= 1, "axes has shape {}, expected a list", axes.dims)
         attribute = node.numbers("axis")
         count = select(axes.given, axes.dims.product(), attribute.rank)
-        mask = axis_mask(node, Dims(axes.data.where(axes.given, attribute.values), count), x.dims.rank)
-        return _Reduction(x.dims, select(mask == 0, axes_from(0, x.dims.rank), mask))
+        mask = axis_mask(node, Dims(axes.data.where(axes.given, attribute.values), count), dims.rank)
+        return _Reduction(dims, select(mask == 0, axes_from(0, dims.rank), mask))
 
     def result_dims(self, keepdims: Value) -> Dims:
         dims, rank = Dims.blank(0), Variable(0)

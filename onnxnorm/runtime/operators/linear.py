@@ -1,6 +1,6 @@
 """XWPlusB and its gradient."""
 
-from ...jit import Pointer, Value, ceil_div, loop, select, when
+from ...jit import Pointer, Value, branch, ceil_div, loop, select, when
 from ...kernels.axes import DenseAxes
 from ...kernels.dot import reduce_sum
 from ...kernels.epilogue import Epilogue
@@ -10,6 +10,7 @@ from ...kernels.operands import Left, Matrix, Packed, QuantizedLeft, Shape
 from ...ops.schema import BLOCK, PANEL, WeightsFormat
 from ..node import Node, Tensor
 from ..shapes import Dims
+from .broadcasting import add, joint_dims
 from .common import clear
 
 
@@ -38,15 +39,20 @@ def xw_plus_b(node: Node) -> None:
         )
     dims = x.dims.with_last(shape.columns)
     node.require_shape(bias, Dims.of(shape.columns))
-    node.require_shape(residual, dims)
-    y = node.output("Y", dims)
+    joint = joint_dims(node, dims, residual)
+    y = node.output("Y", joint)
     node.done_if(~y.present)
-    epilogue = Epilogue(y, bias.data, residual.data, node.number("activation"))
-    if isinstance(right, Matrix):
-        with when(shape.rows == 1):
+    apart = residual.given & ~residual.dims.equals(dims)
+    product = node.allocate(y.dtype, select(apart, dims.product(), 0)).where(apart, y)
+    added = residual.data.where(~apart, Pointer(None))
+    epilogue = Epilogue(product, bias.data, added, node.number("activation"))
+    for in_place in branch(shape.rows == 1) if isinstance(right, Matrix) else [False]:
+        if in_place and isinstance(right, Matrix):
             gemv(node, shape, x.data, right, epilogue)
-        node.done_if(shape.rows == 1)
-    gemm(node, shape, (QuantizedLeft if quantized else Left)(node, shape, x.data), right, epilogue)
+        else:
+            gemm(node, shape, (QuantizedLeft if quantized else Left)(node, shape, x.data), right, epilogue)
+    with when(apart):
+        add(y, joint, Tensor("Y", product, dims), residual)
 
 
 def xw_plus_b_grad(node: Node) -> None:

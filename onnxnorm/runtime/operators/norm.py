@@ -1,31 +1,45 @@
 """LayerNorm and its gradient."""
 
-from ...jit import when
+from ...jit import Pointer, libc, select, size_of, when
 from ...kernels import norm
 from ...ops import schema
-from ..node import Node
+from ..node import Node, Tensor
 from ..shapes import Dims
 from ..signatures import RMS_FORM
+from .broadcasting import add, expanded, joint_dims
 from .common import clear
 from .sets import Sets
 
 
 def layer_norm(node: Node) -> None:
     x, scale, bias, residual = node.inputs
-    sets = Sets(node, x.dims)
+    of_sum = joint_dims(node, x.dims, residual)
+    sets = Sets(node, of_sum, stretched_by=(scale, bias))
     axes = sets.axes(sets.placement(scale), sets.placement(bias))
-    node.require_shape(residual, x.dims)
-    y, total, flat = node.output("Y", x.dims), node.output("Sum", x.dims), Dims.of(sets.count)
+    y, total, flat = node.output("Y", sets.dims), node.output("Sum", of_sum), Dims.of(sets.count)
     mean, variance = node.output("Mean", flat), node.output("Variance", flat)
-    with when(x.dims.product() == 0):
+    stretched = ~sets.dims.equals(of_sum)
+    complaint = "Scale and Bias stretch X to {}, expected {} where Mean or Variance is an output"
+    node.require(~(stretched & (mean.present | variance.present)), complaint, sets.dims, of_sum)
+    with when(of_sum.product() == 0):
         clear(mean, flat)
         clear(variance, flat)
+
+    apart = residual.given & (stretched | ~residual.dims.equals(x.dims))
+    summed = total.where(total.present, node.allocate(y.dtype, select(apart, of_sum.product(), 0)))
+    with when(apart & summed.present):
+        add(summed, of_sum, x, residual)
+    with when(stretched & ~apart & total.present):
+        libc("memcpy", "address", total, x.data, of_sum.product() * size_of(y.dtype))
     node.done_if(~y.present)
+    source = expanded(node, Tensor("Sum", summed.where(apart, x.data), of_sum), sets.dims)
+    added, total = (each.where(~apart & ~stretched, Pointer(None)) for each in (residual.data, total))
+
     form = node.variant.form
     activation = "none" if form == RMS_FORM else schema.ACTIVATIONS[form]
     center = form != RMS_FORM if activation == "none" else sets.center
-    plan = norm.Norm(axes, x.data, scale.data, mean, variance, sets.epsilon, center)
-    norm.layer_norm(node, plan, bias.data, residual.data, y, total, activation)
+    plan = norm.Norm(axes, source, scale.data, mean, variance, sets.epsilon, center)
+    norm.layer_norm(node, plan, bias.data, added, y, total, activation)
 
 
 def layer_norm_grad(node: Node) -> None:

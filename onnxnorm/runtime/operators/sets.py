@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from math import inf
 from typing import NamedTuple
 
@@ -29,8 +30,8 @@ class Placement(NamedTuple):
 
 
 class Sets:
-    def __init__(self, node: Node, dims: Dims) -> None:
-        self.node, self.dims = node, dims
+    def __init__(self, node: Node, dims: Dims, stretched_by: Sequence[Tensor] = ()) -> None:
+        self.node, self.dims = node, dims.copy()
         self.epsilon, center = node.number("epsilon", "float64"), node.number("center")
         valid = (self.epsilon >= 0) & (self.epsilon < inf)
         node.require(valid, "epsilon is {}, expected a finite value of at least 0", self.epsilon)
@@ -40,8 +41,10 @@ class Sets:
         node.require(dims.rank >= 1, "X has rank {}, expected at least 1", dims.rank)
         self.mask = self._normalised_axes()
         self.channel = self._channel_axis()
+        for parameter in stretched_by:
+            self._stretch(parameter)
         size, count = Variable(1), Variable(self.group)
-        for axis, length in dims.each():
+        for axis, length in self.dims.each():
             size.value *= select(holds(self.mask, axis), length, 1)
             count.value *= select(holds(self.mask, axis), 1, length)
         self.size, self.count = size.value // self.group, count.value
@@ -73,6 +76,14 @@ class Sets:
             node.require(channels % self.group == 0, complaint, self.group, channels)
         return channel.value
 
+    def _stretch(self, parameter: Tensor) -> None:
+        """Where X has a size of 1 and the parameter has not. `placement` says if they do not fit."""
+        last, on_channels = self.dims.rank - 1, self.node.has("channel_axis")
+        vector = parameter.dims.rank == 1
+        with when(parameter.given & (~vector | on_channels | (self.mask == 1 << last))):
+            end = select(vector & on_channels, self.channel, last) + 1
+            Dims(self.dims.values, end).stretch(parameter.dims)
+
     def flat(self) -> Placement:
         """Laid over each set."""
         return Placement(Dims.of(self.size), self.mask, self.group == 0)
@@ -85,7 +96,7 @@ class Sets:
         trailing = self.mask + (self.mask & -self.mask) == 1 << rank
         over_set = vector & ~on_channels & trailing & (length == self.size)
         along = Variable(select(over_set, self.mask, 0))
-        with when(on_channels):
+        with when(on_channels & (length != 1)):
             node.require_shape(tensor, Dims.of(self.dims.values[self.channel]))
             along.value = 1 << self.channel
         with when(tensor.given & ~on_channels & ~over_set):

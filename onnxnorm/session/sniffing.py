@@ -2,11 +2,13 @@
 
 import mmap
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-from .ops.schema import DOMAIN, OPERATORS
+from ..ops.schema import DOMAIN, OPERATORS
 
+Source = str | bytes
+"""A model's path, or its content."""
 Bytes = bytes | mmap.mmap
 Span = tuple[int, int]
 
@@ -18,29 +20,47 @@ _OURS = {(DOMAIN.encode(), name.encode()) for name in OPERATORS}
 _VARINT, _DELIMITED, _FIXED_SIZES = 0, 2, {1: 8, 5: 4}
 
 
-def is_converted(source: str | bytes) -> bool:
-    """Whether a model, by path or content, defines or calls one of our operators. A broken one does not."""
+def is_ort_format(source: Source) -> bool:
+    return source[4:8] == b"ORTM" if isinstance(source, bytes) else source.lower().endswith(".ort")
+
+
+def is_converted(source: Source) -> bool:
+    """Whether a model defines or calls one of our operators. A broken one does not."""
+    return defines_ours(source) or _holds(source, _calls_ours)
+
+
+def defines_ours(source: Source) -> bool:
+    return _holds(source, _defines_ours)
+
+
+def _holds(source: Source, test: Callable[[Bytes], bool]) -> bool:
     with suppress(OSError, LookupError, ValueError):
         if isinstance(source, bytes):
-            return _has_ours(source)
+            return test(source)
         if os.path.isfile(source):
             with open(source, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-                return _has_ours(content)
+                return test(content)
     return False
 
 
-def _has_ours(content: Bytes) -> bool:
-    def is_ours(message: Span, identity: tuple[int, int]) -> bool:
-        spans = dict(_fields(content, message))
-        return tuple(content[slice(*spans.get(number, (0, 0)))] for number in identity) in _OURS
+def _defines_ours(content: Bytes) -> bool:
+    functions = _messages(content, (0, len(content)), _MODEL_FUNCTION)
+    return any(_identity(content, function, _FUNCTION_IDENTITY) in _OURS for function in functions)
 
-    model = list(_fields(content, (0, len(content))))
-    functions = (span for number, span in model if number == _MODEL_FUNCTION)
-    graphs = (span for number, span in model if number == _MODEL_GRAPH)
-    nodes = (span for graph in graphs for number, span in _fields(content, graph) if number == _GRAPH_NODE)
-    return any(is_ours(function, _FUNCTION_IDENTITY) for function in functions) or any(
-        is_ours(node, _NODE_IDENTITY) for node in nodes
-    )
+
+def _calls_ours(content: Bytes) -> bool:
+    graphs = _messages(content, (0, len(content)), _MODEL_GRAPH)
+    nodes = (node for graph in graphs for node in _messages(content, graph, _GRAPH_NODE))
+    return any(_identity(content, node, _NODE_IDENTITY) in _OURS for node in nodes)
+
+
+def _identity(content: Bytes, message: Span, numbers: tuple[int, int]) -> tuple[bytes, ...]:
+    spans = dict(_fields(content, message))
+    return tuple(content[slice(*spans.get(number, (0, 0)))] for number in numbers)
+
+
+def _messages(content: Bytes, message: Span, wanted: int) -> Iterator[Span]:
+    return (span for number, span in _fields(content, message) if number == wanted)
 
 
 def _fields(content: Bytes, message: Span) -> Iterator[tuple[int, Span]]:
