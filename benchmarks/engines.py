@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 
 from onnxnorm.bench.contenders import conversions
-from onnxnorm.verification.sessions import Session, session_options
+from onnxnorm.trials.sessions import Session, session_options
 
 from .case import FAST, OPENVINO, OPENVINO_BF16, OURS, STOCK, Calls, Setting
 

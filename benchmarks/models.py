@@ -6,9 +6,9 @@ from functools import partial
 from pathlib import Path
 
 from onnxnorm.files import load
-from onnxnorm.verification.guesses import Scale
-from onnxnorm.verification.inputs import Signature
-from onnxnorm.verification.sessions import Session, session_options
+from onnxnorm.trials.guesses import Scale
+from onnxnorm.trials.inputs import Signature
+from onnxnorm.trials.sessions import Session, session_options
 
 from .case import FAST, OPENVINO, OPENVINO_BF16, OURS, STOCK, VS_BF16, VS_PEER, Case, Section, Setting, Work
 from .engines import engines

@@ -13,7 +13,7 @@ from onnxnorm.bench.machine import cpu_name, versions
 from onnxnorm.bench.timing import race
 from onnxnorm.kernels.peak import fma_peak
 from onnxnorm.runtime import compiled, plugin
-from onnxnorm.verification.comparison import relative_error
+from onnxnorm.trials.comparison import relative_error
 
 from . import functions, linear, models, norms
 from .case import COPY, OPENVINO, OPENVINO_BF16, TORCH, VS_BF16, Case, Measurement, Row, Setting

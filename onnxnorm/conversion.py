@@ -10,8 +10,8 @@ from .converter import Report, rewrite
 from .errors import explained
 from .files import StrPath
 from .ops.bodies import inline
+from .trials.inputs import GivenInputs
 from .verification import Verification
-from .verification.inputs import GivenInputs
 
 
 @dataclass

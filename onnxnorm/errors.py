@@ -13,9 +13,17 @@ def explained(model: object) -> Iterator[None]:
     """A file can be malformed in more ways than are checked for. Its user still gets one line."""
     try:
         yield
-    except (OnnxNormError, OSError, MemoryError):
+    except OnnxNormError:
         raise
-    except Exception as error:
+    except (
+        ArithmeticError,
+        AssertionError,
+        AttributeError,
+        LookupError,
+        RuntimeError,
+        TypeError,
+        ValueError,
+    ) as error:
         raise OnnxNormError(
             f"{model} holds something that onnxnorm cannot handle ({type(error).__name__}): "
             "if onnxruntime runs it, please report this"

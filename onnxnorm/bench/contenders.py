@@ -9,11 +9,10 @@ import onnxruntime as ort
 
 from ..conversion import convert
 from ..files import StrPath, load
-from ..ops.graphs import all_nodes
+from ..ops.graphs import all_nodes, is_random
 from ..ops.schema import DOMAIN
-from ..verification.inputs import Signature
-from ..verification.pieces import is_random
-from ..verification.sessions import session_options
+from ..trials.inputs import Signature
+from ..trials.sessions import session_options
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,6 @@
 compiled kernels or freed memory to reuse."""
 
 import mmap
-import pickle
-import subprocess
 import sys
 import time
 from collections.abc import Mapping
@@ -13,11 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import OnnxNormError
-from ..verification.sessions import Session
+from ..trials.processes import ProcessError, in_new_process
+from ..trials.sessions import Session
 from .contenders import Contender
-
-# Not multiprocessing: it would import the caller's main script again.
-_CHILD = f"from {__name__} import _answer; _answer()"
 
 
 class Footprint(NamedTuple):
@@ -27,22 +23,19 @@ class Footprint(NamedTuple):
 
 
 def measure_footprint(contender: Contender, threads: int, feeds: Mapping[str, np.ndarray]) -> Footprint:
-    request = pickle.dumps((contender, threads, feeds))
-    child = subprocess.run([sys.executable, "-P", "-c", _CHILD], input=request, capture_output=True)
-    if child.returncode:
-        reason = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise OnnxNormError(f"{contender.label} fails in a new process (status {child.returncode}): {reason}")
-    return pickle.loads(child.stdout)
+    try:
+        return in_new_process(_measure, contender, threads, feeds)
+    except ProcessError as error:
+        raise OnnxNormError(f"{contender.label} fails in a new process: {error}") from error
 
 
-def _answer() -> None:
-    contender, threads, feeds = pickle.load(sys.stdin.buffer)
+def _measure(contender: Contender, threads: int, feeds: Mapping[str, np.ndarray]) -> Footprint:
     before, start = _resident_mb(), time.perf_counter()
     session = Session(contender.path, contender.options(threads))
     load_ms = 1e3 * (time.perf_counter() - start)
     session.run(feeds)
     memory = _resident_mb() - before if before else None
-    pickle.dump(Footprint(load_ms, memory), sys.stdout.buffer)
+    return Footprint(load_ms, memory)
 
 
 def _resident_mb() -> float:

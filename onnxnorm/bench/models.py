@@ -15,10 +15,10 @@ import numpy as np
 
 from ..errors import OnnxNormError
 from ..files import StrPath
-from ..verification.comparison import Judge
-from ..verification.guesses import Scale
-from ..verification.inputs import GivenInputs, Sample, read_inputs
-from ..verification.sessions import RunError, Session
+from ..trials.comparison import Judge
+from ..trials.guesses import Scale
+from ..trials.inputs import GivenInputs, Sample, read_inputs
+from ..trials.sessions import RunError, Session
 from .contenders import Contender, as_given, conversions
 from .footprint import measure_footprint
 from .profile import time_by_operator

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..verification.sessions import Session
+from ..trials.sessions import Session
 from .contenders import Contender
 
 _CONTAINERS = {"If", "Loop", "Scan"}  # their time is that of the nodes in them

@@ -1,6 +1,6 @@
 """Raises opsets 7 and 8 to 9, the oldest in which our operators can be defined.
 
-Only three operators changed their meaning on the way. ONNX's own converter would also stop at the experimental
+Only three operators changed their meaning on the way. ONNX's own converter would also stop at experimental
 ones that onnxruntime still runs, such as ImageScaler, and would change the shapes of a Scan's inputs.
 """
 

@@ -1,7 +1,7 @@
 """Makes a float16 model compute in float32, as onnxruntime's CPU provider would.
 
-That provider keeps float32 between the nodes of such a model, so values may pass 65,504 there. Our nodes would
-interrupt it and round. So the graph is widened first: inputs, outputs and stored weights stay float16.
+That provider keeps float32 between the nodes of such a model, so values may pass 65,504 there. Our nodes
+would interrupt it and round. So the graph is widened first: inputs, outputs and stored weights stay float16.
 """
 
 from collections.abc import Sequence
@@ -16,18 +16,8 @@ from .analysis.inference import Facts
 from .analysis.rounding import WIDENED
 
 _HALF, _SINGLE = ir.DataType.FLOAT16, ir.DataType.FLOAT
-_SELECTIONS = {
-    *RESHAPES,
-    "Concat",
-    "Expand",
-    "Gather",
-    "GatherElements",
-    "GatherND",
-    "Slice",
-    "Split",
-    "Tile",
-}
-_MOVES = {*_SELECTIONS, "Transpose"}
+_SELECTIONS = {"Concat", "Expand", "Gather", "GatherElements", "GatherND", "Slice", "Split", "Tile"}
+_MOVES = {*_SELECTIONS, *RESHAPES, "Transpose"}
 _SEE_THE_TYPE = {"BitCast", "IsInf"}
 _WITHOUT_SCHEMA = {
     *("LayerNormalization", "SimplifiedLayerNormalization"),
@@ -57,7 +47,7 @@ def widen(model: ir.Model) -> bool:
         return False
     widener = _Widener(model)
     widener.visit(model.graph)
-    return bool(widener.widened)
+    return any(op(value.producer()) not in _MOVES for value in widener.widened)
 
 
 class _Widener:
@@ -85,13 +75,13 @@ class _Widener:
 
     def _widen(self, node: ir.Node, graph: ir.Graph) -> None:
         halves = {index: v for index, v in enumerate(node.inputs) if v and self._facts[v].dtype == _HALF}
-        # What only moves or casts real float16 values rounds nothing, and keeps a table at half the size.
+        # What only selects or casts real float16 values rounds nothing, and keeps a table at half the size.
         if self.widened.isdisjoint(halves.values()) and op(node) in (*_SELECTIONS, "Cast", "Shape", "Size"):
             return
         can_widen = bool(halves) and self._takes_float32(node)
         for index, value in halves.items():
             if can_widen and value not in self.widened:
-                wide = op(node) not in _MOVES and self._unrounded(value)
+                wide = op(node) not in _MOVES and self._unrounded(value, node, graph)
                 node.replace_input_with(index, wide or self._cast(value, _SINGLE, node, graph))
             elif not can_widen and value in self.widened:
                 node.replace_input_with(index, self._cast(value, _HALF, node, graph))
@@ -115,9 +105,9 @@ class _Widener:
         schema = onnx.defs.get_schema(node.op_type, self._opset)
 
         def half_ports(
-            ports: list[onnx.defs.OpSchema.FormalParameter], values: Sequence[ir.Value | None]
+            ports: Sequence[onnx.defs.OpSchema.FormalParameter], values: Sequence[ir.Value | None]
         ) -> dict[str, bool]:
-            pairs = zip([*ports, *ports[-1:] * len(values)], values, strict=False)
+            pairs = zip([*ports, *[ports[-1]] * len(values)], values, strict=False)
             return {
                 port.type_str: "tensor(float)" in port.types
                 for port, value in pairs
@@ -128,10 +118,12 @@ class _Widener:
         typed = all(self._facts[value].dtype for value in node.outputs if value.name)
         return typed and all(taken.values()) and given.keys() <= taken.keys()
 
-    def _unrounded(self, value: ir.Value) -> ir.Value | None:
+    def _unrounded(self, value: ir.Value, reader: ir.Node, graph: ir.Graph) -> ir.Value | None:
         """onnxruntime skips a Cast to float16 whose result goes straight into arithmetic."""
         source = cast.inputs[0] if (cast := value.producer()) and op(cast) == "Cast" else None
-        return source if self._facts[source].dtype == _SINGLE else None
+        if source is None or self._facts[source].dtype not in (_SINGLE, ir.DataType.DOUBLE):
+            return None
+        return source if self._facts[source].dtype == _SINGLE else self._cast(source, _SINGLE, reader, graph)
 
     def _cast(self, value: ir.Value, dtype: ir.DataType, reader: ir.Node, graph: ir.Graph) -> ir.Value:
         if (value, graph) not in self._casts:

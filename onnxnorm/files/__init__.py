@@ -3,7 +3,7 @@
 from .protos import from_proto, to_proto
 from .reading import StrPath, load, parse
 from .tensors import data_files, data_locations, fits_one_file
-from .writing import check_destination, other_data_files, save, staged
+from .writing import check_destination, other_data_files, save, staged, write_scratch
 
 __all__ = [
     "StrPath",
@@ -18,4 +18,5 @@ __all__ = [
     "save",
     "staged",
     "to_proto",
+    "write_scratch",
 ]

@@ -15,7 +15,7 @@ _STAND_IN = "onnxnorm.type:"
 
 
 def from_proto(proto: onnx.ModelProto) -> ir.Model:
-    """A type that onnx-ir lacks, such as ZipMap's, travels as the denotation of a stand-in. `proto` is used up."""
+    """A type that onnx-ir lacks, such as ZipMap's, travels in a stand-in's denotation. `proto` is used up."""
     for kind in _types(proto):
         if not _is_plain(kind):
             denotation = _STAND_IN + kind.SerializeToString().hex()
@@ -34,7 +34,7 @@ def to_proto(model: ir.Model) -> onnx.ModelProto:
 
 
 def mend_text(proto: onnx.ModelProto) -> None:
-    """Spells out, as in `caf\\xe9`, the bytes of names and comments that are not UTF-8: none could be written."""
+    """Spells out, as in `caf\\xe9`, the bytes of names and comments that are not UTF-8."""
     outside = [value.name for value in (*proto.graph.input, *proto.graph.output)]
     if unreadable := [name for name in outside if isinstance(name, bytes)]:
         raise OnnxNormError(f"the name of its input or output {_escaped(unreadable[0])} is not UTF-8")

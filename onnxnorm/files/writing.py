@@ -10,7 +10,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -89,6 +89,15 @@ def staged(model: ir.Model, destination: StrPath) -> Iterator[Path]:
             draft.replace(destination)
 
 
+def write_scratch(model: ir.Model, folder: Path) -> Path:
+    """Writes a model that is only to be loaded, with none of the care that takes time. It is used up."""
+    with (folder / "weights").open("wb") as file:
+        offsets = _spill(model, file, file.tell)
+    _refer(model, "weights", offsets)
+    (path := folder / "model.onnx").write_bytes(to_proto(model).SerializeToString())
+    return path
+
+
 def other_data_files(path: StrPath) -> list[Path]:
     """Those that were written for earlier models at this path, and that the one there now does not need."""
     path = Path(path)
@@ -106,14 +115,14 @@ def _explained(destination: Path) -> Iterator[None]:
         raise OnnxNormError(f"cannot write {destination}: {error.strerror or error}") from error
 
 
-class _Stream:
+class _Hashing:
     """Hashes a file as it is written. It hides the descriptor, through which tensors would bypass it."""
 
     def __init__(self, file: BinaryIO) -> None:
-        self._file, self.size, self.digest = file, 0, hashlib.sha256()
+        self._file, self.digest = file, hashlib.sha256()
 
     def write(self, data: bytes) -> None:
-        self.size += self._file.write(data)
+        self._file.write(data)
         self.digest.update(data)
 
 
@@ -127,23 +136,35 @@ def _durable(path: Path) -> Iterator[BinaryIO]:
 
 def _write_data(model: ir.Model, draft: Path) -> Path | None:
     """Moves the large tensors into a file beside `draft`, one at a time."""
-    offsets: dict[ir.TensorProtocol, int] = {}
     unnamed = draft.with_name(f"{draft.name}.data")
-
-    def write(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
-        if tensor.dtype != ir.DataType.STRING and tensor.nbytes >= _INLINE_BYTES and tensor not in offsets:
-            stream.write(bytes(-stream.size % _ALIGNMENT))
-            offsets[tensor] = stream.size
-            tensor.tofile(stream)  # type: ignore[attr-defined]
-        return tensor
-
     with _durable(unnamed) as file:
-        stream = _Stream(file)
-        replace_tensors(model.graph, write)
+        stream = _Hashing(file)
+        offsets = _spill(model, stream, file.tell)
     if not offsets:
         return None
     name = f"{draft.name}.{stream.digest.hexdigest()[:_DIGEST_LENGTH]}.data"
-    replace_tensors(
-        model.graph, lambda tensor: stored_at(tensor, name, offsets[tensor]) if tensor in offsets else tensor
-    )
+    _refer(model, name, offsets)
     return unnamed.replace(draft.with_name(name))
+
+
+def _spill(
+    model: ir.Model, stream: BinaryIO | _Hashing, position: Callable[[], int]
+) -> dict[ir.TensorProtocol, int]:
+    """Writes the large tensors, and gives the offset of each."""
+    offsets: dict[ir.TensorProtocol, int] = {}
+
+    def write(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+        if tensor.dtype != ir.DataType.STRING and tensor.nbytes >= _INLINE_BYTES and tensor not in offsets:
+            stream.write(bytes(-position() % _ALIGNMENT))
+            offsets[tensor] = position()
+            tensor.tofile(stream)  # type: ignore[attr-defined]
+        return tensor
+
+    replace_tensors(model.graph, write)
+    return offsets
+
+
+def _refer(model: ir.Model, file: str, offsets: dict[ir.TensorProtocol, int]) -> None:
+    replace_tensors(
+        model.graph, lambda tensor: stored_at(tensor, file, offsets[tensor]) if tensor in offsets else tensor
+    )

@@ -1,6 +1,6 @@
 """Finds the way around a model, and our operators in it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import onnx_ir as ir
 
@@ -20,6 +20,38 @@ def our_operator(named: ir.Node | ir.Function) -> Operator | None:
     """The operator that a node calls or a function defines, if it is one of ours."""
     name = named.op_type if isinstance(named, ir.Node) else named.name
     return OPERATORS.get(name) if named.domain == DOMAIN else None
+
+
+def holds_ours(node: ir.Node) -> bool:
+    """Whether it is one of ours, or has one in a subgraph."""
+    inner = (each for graph in subgraphs(node).values() for each in graph.all_nodes())
+    return any(map(our_operator, (node, *inner)))
+
+
+def is_random(node: ir.Node) -> bool:
+    if node.op_type == "Dropout" and len(node.inputs) == 3 and (training := node.inputs[2]) is not None:
+        constant = ir.convenience.get_const_tensor(training)
+        return constant is None or bool(constant.numpy().any())
+    return node.op_type.startswith(("Bernoulli", "Multinomial", "RandomNormal", "RandomUniform"))
+
+
+def reads(node: ir.Node) -> Iterator[ir.Value]:
+    """The node's inputs, and what its subgraphs take from outside."""
+    yield from (value for value in node.inputs if value is not None)
+    for graph in subgraphs(node).values():
+        used = (*(value for inner in graph for value in reads(inner)), *graph.outputs)
+        yield from (value for value in used if value.graph is not graph)
+
+
+def downstream(
+    graph: ir.Graph, sources: Iterable[ir.Value], through: Callable[[ir.Node], bool] = lambda node: True
+) -> set[ir.Value]:
+    """`sources`, and the values of `graph` that depend on them."""
+    reached = set(sources)
+    for node in graph:
+        if through(node) and not reached.isdisjoint(reads(node)):
+            reached.update(node.outputs)
+    return reached
 
 
 def all_nodes(model: ir.Model) -> Iterator[ir.Node]:

@@ -1,4 +1,4 @@
-"""What a `SessionOptions` holds. It has no getters for most of that, so a model of one node is loaded to ask."""
+"""What a `SessionOptions` holds. It has few getters, so a model of one node is loaded to ask."""
 
 from collections.abc import Collection, Iterable
 

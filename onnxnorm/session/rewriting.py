@@ -38,8 +38,7 @@ def rewritten(source: Source, options: ort.SessionOptions, convert: bool, cleanu
         # Not a TemporaryDirectory, which a forked child would remove as it exits.
         folder = tempfile.mkdtemp(prefix="onnxnorm-")
         cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
-        files.save(model, Path(folder, "model.onnx"))
-        return str(Path(folder, "model.onnx"))
+        return str(files.write_scratch(model, Path(folder)))
 
 
 def put_bodies_back(path: str) -> None:

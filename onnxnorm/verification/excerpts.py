@@ -1,15 +1,17 @@
 """Part of a graph, cut out so that it runs as a model of its own."""
 
 import tempfile
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import numpy as np
 import onnx_ir as ir
 
-from ..ops.graphs import subgraphs
-from .sessions import Session, session_options
+from .. import files
+from ..ops.graphs import reads
+from ..trials.comparison import Results, is_float
+from ..trials.sessions import Outputs, Session, session_options
 
 
 class Excerpt:
@@ -40,7 +42,7 @@ class Excerpt:
                 self.inputs.append(item)
             seen.add(item)
 
-    def to_model(self, feeds: Mapping[str, np.ndarray]) -> ir.Model:
+    def to_model(self, feeds: Results) -> ir.Model:
         """A model that takes `feeds`. It shares the weights."""
         view = ir.GraphView(
             self.inputs,
@@ -54,7 +56,7 @@ class Excerpt:
         for value in graph.inputs:
             if isinstance(array := feeds[value.name or ""], np.ndarray):
                 value.type = ir.TensorType(ir.DataType.from_numpy(array.dtype))
-                value.shape = ir.Shape(array.shape)
+                value.shape = ir.Shape([None] * array.ndim)
         for node in graph:
             for value in node.outputs:
                 value.shape = None  # declared for the whole model's inputs, not for these
@@ -64,22 +66,28 @@ class Excerpt:
         version = max(self.model.ir_version, 4)
         return ir.Model(graph, ir_version=version, functions=list(self.model.functions.values()))
 
-    def run(self, values: Mapping[str, np.ndarray]) -> dict[str, Any]:
-        """Runs on onnxruntime without its optimisations, taking the inputs from `values`."""
-        feeds = {name: values[name] for name in names(self.inputs)}
-        with tempfile.TemporaryDirectory(prefix="onnxnorm-") as folder:
-            path = Path(folder, "excerpt.onnx")
-            ir.save(self.to_model(feeds), path, external_data="weights", size_threshold_bytes=2**20)
-            return Session(path, session_options(optimize=False)).run(feeds)
+    def feeds(self, values: Results) -> dict[str, np.ndarray]:
+        """Its inputs, taken from `values`. A value may be float16 in one model and float32 in the other."""
+        feeds = {value.name or "": values[value.name or ""] for value in self.inputs}
+        for value in self.inputs:
+            if isinstance(array := feeds[value.name or ""], np.ndarray) and is_float(array) and value.dtype:
+                with np.errstate(over="ignore"):
+                    feeds[value.name or ""] = array.astype(value.dtype.numpy(), copy=False)
+        return cast(dict[str, np.ndarray], feeds)
+
+    def run(self, values: Results) -> Outputs:
+        return self.run_each([values])[0]
+
+    def run_each(self, values: Sequence[Results]) -> list[Outputs]:
+        feeds = list(map(self.feeds, values))
+        return run_unoptimised(self.to_model(feeds[0]), feeds)
 
 
-def names(values: Iterable[ir.Value]) -> list[str]:
-    return [value.name for value in values if value.name]
+def run_unoptimised(model: ir.Model, feeds: Sequence[dict[str, np.ndarray]]) -> list[Outputs]:
+    with tempfile.TemporaryDirectory(prefix="onnxnorm-") as folder:
+        session = Session(files.write_scratch(model, Path(folder)), session_options(optimize=False))
+        return [session.run(each) for each in feeds]
 
 
-def reads(node: ir.Node) -> Iterator[ir.Value]:
-    """The node's inputs, and what its subgraphs take from outside."""
-    yield from (value for value in node.inputs if value is not None)
-    for graph in subgraphs(node).values():
-        used = (*(value for inner in graph for value in reads(inner)), *graph.outputs)
-        yield from (value for value in used if value.graph is not graph)
+def names(values: Iterable[ir.Value | None]) -> list[str]:
+    return [value.name for value in values if value and value.name]

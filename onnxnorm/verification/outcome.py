@@ -1,7 +1,7 @@
 """What a verification found."""
 
 from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from ..errors import OnnxNormError
 
@@ -20,7 +20,7 @@ class Verification:
     bound: float | None = None
     inputs: str = ""
     reason: str = ""
-    """Why the outputs could not be compared."""
+    """Why the outputs could not be compared, or why their agreement is no promise."""
     pieces: int = 0
     """How many replaced pieces were checked on their own."""
     unchecked: tuple[str, ...] = ()
@@ -29,9 +29,9 @@ class Verification:
     @property
     def verified(self) -> bool:
         """Whether the outputs were compared, and no replaced piece may have escaped."""
-        return self.scope == "outputs" and not self.unchecked
+        return self.scope == "outputs" and not self.reason and not self.unchecked
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         """The outcome as data that `json.dumps` accepts."""
         return {"verified": self.verified, **asdict(self)}
 
@@ -43,6 +43,7 @@ class Verification:
             text = (
                 f"{'Verified: outputs' if self.verified else 'Outputs'} agree on {self.inputs} ({measured})."
             )
+            text += f" But {self.reason}." if self.reason else ""
         else:
             text = (
                 f"The whole model could not be compared: {self.reason}. "

@@ -4,33 +4,31 @@ A value that survives conversion keeps its name. So around each of our nodes lie
 both models have, and within it the two must compute the same.
 """
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from ..ops.graphs import our_operator, subgraphs
+from ..ops.graphs import downstream, our_operator, subgraphs
 from ..ops.schema import WeightsFormat
-from .comparison import BOUNDS, FAST_BOUND
-from .excerpts import Excerpt, names, reads
-
-_RANDOM = {
-    "Bernoulli",
-    "Multinomial",
-    "RandomNormal",
-    "RandomNormalLike",
-    "RandomUniform",
-    "RandomUniformLike",
-}
+from ..trials.comparison import BOUNDS, FAST_BOUND
+from .excerpts import Excerpt, names
 
 
 @dataclass(frozen=True)
-class Piece:
-    name: str
+class Twins:
+    """One replaced piece, cut out of both models."""
+
+    node: ir.Node
     original: Excerpt
     converted: Excerpt
     nested: bool
     """Whether it is in a subgraph or a function, where its inputs cannot be observed."""
+
+    @property
+    def name(self) -> str:
+        return self.node.name or ""
 
     @property
     def bound(self) -> float:
@@ -41,13 +39,6 @@ def is_fast(node: ir.Node) -> bool:
     return bool(our_operator(node)) and node.attributes.get_int("weights_format") == WeightsFormat.INT16
 
 
-def is_random(node: ir.Node) -> bool:
-    if node.op_type == "Dropout" and len(node.inputs) == 3 and (training := node.inputs[2]) is not None:
-        constant = ir.convenience.get_const_tensor(training)
-        return constant is None or bool(constant.numpy().any())
-    return node.op_type in _RANDOM
-
-
 def rounding_bound(nodes: Collection[ir.Node]) -> float:
     """The bound of the coarsest arithmetic among `nodes`."""
     dtypes = {value.dtype for node in nodes for value in (*node.inputs, *node.outputs) if value is not None}
@@ -56,7 +47,15 @@ def rounding_bound(nodes: Collection[ir.Node]) -> float:
     return max([*bounds, FAST_BOUND if any(map(is_fast, nodes)) else 0.0])
 
 
-def find_pieces(original: ir.Model, converted: ir.Model) -> list[Piece]:
+def name_nodes(nodes: Iterable[ir.Node]) -> None:
+    """Pieces are told apart by their nodes' names, which a file need not give, or keep distinct."""
+    uses: Counter[str] = Counter()
+    for node in nodes:
+        uses[name := node.name or f"{node.op_type} of {names(node.outputs)[0]}"] += 1
+        node.name = name if uses[name] == 1 else f"{name} ({uses[name]})"
+
+
+def find_pieces(original: ir.Model, converted: ir.Model) -> list[Twins]:
     finder = _Finder(original, converted)
     pieces = list(finder.search(original.graph, converted.graph, {}))
     for key, function in converted.functions.items():
@@ -70,10 +69,10 @@ class _Finder:
         self._original, self._converted = original, converted
         self._varying: set[ir.Value] = set()
 
-    def search(self, before: ir.Graph, after: ir.Graph, outer: dict[str, ir.Value]) -> Iterator[Piece]:
+    def search(self, before: ir.Graph, after: ir.Graph, outer: dict[str, ir.Value]) -> Iterator[Twins]:
         """The pieces of a pair of graphs and of their subgraphs. `outer` has what `before` can see."""
         values = outer | _values(before)
-        self._varying |= _downstream(
+        self._varying |= downstream(
             after, self._varying | {v for v in after.inputs if not v.is_initializer()}
         )
         border = {name for name, value in _values(after).items() if name in values and value in self._varying}
@@ -93,30 +92,20 @@ class _Finder:
         before: ir.Graph,
         values: dict[str, ir.Value],
         border: set[str],
-    ) -> Piece:
+    ) -> Twins:
         converted = Excerpt(self._converted, border - set(names(outputs)), outputs)
         inputs = [values[name] for name in names(converted.inputs) if name in values]
         # The original may read more, such as a shape that the converter proved. But what it derives from
         # the inputs, such as a mean that has other readers, it must derive here too.
-        derived = set(names(_downstream(before, inputs))) - set(names(inputs))
+        derived = set(names(downstream(before, inputs))) - set(names(inputs))
         twins = [values[name] for name in names(outputs)]
         original = Excerpt(self._original, border - derived - set(names(outputs)), twins)
-        name = node.name or f"{node.op_type} of {names(outputs)[0]}"
-        return Piece(name, original, converted, nested=before is not self._original.graph)
+        return Twins(node, original, converted, nested=before is not self._original.graph)
 
 
 def _values(graph: ir.Graph) -> dict[str, ir.Value]:
     values = (*graph.inputs, *(value for node in graph for value in node.outputs))
     return {value.name: value for value in values if value.name}
-
-
-def _downstream(graph: ir.Graph, sources: Iterable[ir.Value]) -> set[ir.Value]:
-    """`sources`, and the values of `graph` that depend on them."""
-    reached = set(sources)
-    for node in graph:
-        if not reached.isdisjoint(reads(node)):
-            reached.update(node.outputs)
-    return reached
 
 
 def _first_shared(node: ir.Node, shared: Collection[str]) -> list[ir.Value]:

@@ -1,27 +1,32 @@
-"""Compares two models' outputs or, where that would prove nothing, the pieces in which they differ."""
+"""Compares two models' outputs and insides or, where that would prove nothing, the pieces one by one."""
 
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 
 import onnx_ir as ir
 
-from ..errors import OnnxNormError
-from ..files import StrPath, load
-from ..ops.graphs import all_nodes, our_operator
-from .comparison import Difference, Judge, is_informative, severity
+from ..converter.widening import widen
+from ..errors import OnnxNormError, explained
+from ..files import StrPath, fits_one_file, load
+from ..ops.graphs import all_nodes, is_random, our_operator
+from ..trials.comparison import BOUNDS, Judge, Results, is_informative, severity
+from ..trials.inputs import CannotGuessError, GivenInputs, Signature
+from ..trials.sessions import Outputs, RunError, Session, session_options
+from .branches import along, routes
 from .excerpts import names
-from .guesses import Scale
-from .inputs import CannotGuessError, GivenInputs, Sample, Signature
+from .interior import Interior, pin_random_numbers
 from .outcome import MismatchError, Verification
-from .pieces import Piece, find_pieces, is_fast, is_random, rounding_bound
-from .piecewise import check_piece, check_rest, observe, pin_random_numbers
-from .sessions import RunError, Session, session_options
+from .outputs import Comparison, Observation
+from .pieces import Twins, find_pieces, is_fast, name_nodes, rounding_bound
+from .piecewise import Agreement, check_piece
+from .samples import Request, Trial, run_trials
+from .stock import run_without_plugin
 
-# Odd lengths reach the kernels' tails; the second serves models that only take a batch of one.
-_SCALES = (Scale(batch=2, sequence=19), Scale(batch=1, sequence=8))
+_LUCK = 10  # by how much one error may move the outputs more than another of its size
+_ROUNDINGS_IN_BOUND = 100
 
 
 def verify(
@@ -48,149 +53,191 @@ def verify(
     """
     if tolerance is not None and not 0 <= tolerance < math.inf:
         raise OnnxNormError(f"the tolerance must be a finite number of at least 0, not {tolerance}")
-    verifier = _Verifier(a, b, inputs is not None, tolerance, progress or (lambda step: None))
-    try:
-        signature = Signature(verifier.original)
-        samples = {str(s): s for s in (signature.sample(scale, inputs, dims, shapes) for scale in _SCALES)}
-        trials = verifier.run_original(list(samples.values()))
-    except CannotGuessError as error:
-        return verifier.compare_pieces(str(error))
-    if random := next(filter(is_random, all_nodes(verifier.original)), None):
-        return verifier.compare_pieces(f"it draws random numbers ({random.op_type})", trials[0].sample)
-    return verifier.compare_outputs(trials)
-
-
-class _Trial(NamedTuple):
-    sample: Sample
-    expected: dict[str, Any]
+    with explained(f"{os.fspath(a)} or {os.fspath(b)}"):
+        return _Verifier(
+            a, b, Request(inputs, dims, shapes), tolerance, progress or (lambda step: None)
+        ).run()
 
 
 class _Verifier:
     def __init__(
-        self, a: StrPath, b: StrPath, given: bool, tolerance: float | None, progress: Callable[[str], None]
+        self,
+        a: StrPath,
+        b: StrPath,
+        request: Request,
+        tolerance: float | None,
+        progress: Callable[[str], None],
     ) -> None:
-        self._a, self._b, self._given, self._progress = a, b, given, progress
-        self._source = "the given inputs" if given else "generated inputs"
-        self.original, self._converted = load(a), load(b)
-        _require_same_interface(self.original, self._converted)
+        self._a, self._b, self._request, self._progress = a, b, request, progress
+        self._source = "generated inputs" if request.inputs is None else "the given inputs"
+        self._original, self._converted = load(a), load(b)
+        _require_same_interface(self._original, self._converted)
+        self._signature = Signature(self._original)
         nodes = list(all_nodes(self._converted))
         self._ours = list(filter(our_operator, nodes))
-        self._judge = Judge(rounding_bound(self._ours or nodes), tolerance)
+        name_nodes(self._ours)
+        # The file runs as it is, but what is cut out of it must not round to float16 at the cuts.
+        floor = BOUNDS["float16"] if widen(self._original) else 0.0
+        self._judge = Judge(max(floor, rounding_bound(self._ours or nodes)), tolerance)
+        self._agreements: dict[str, Agreement | None] = {}
+        """For each piece that was tried on its own: None if no inputs were found."""
+        self._seen: set[str] = set()
+        """The pieces whose results were right inside the whole model."""
 
-    @cached_property
-    def _pieces(self) -> list[Piece]:
-        return find_pieces(self.original, self._converted)
+    def run(self) -> Verification:
+        try:
+            trials, reason = self._run_original(), ""
+        except CannotGuessError as error:
+            trials, reason = [], str(error)
+        with ThreadPoolExecutor(1) as beside:
+            feeds = [trial.sample.feeds for trial in trials]
+            stock = beside.submit(run_without_plugin, self._a, self._b, feeds) if self._ours else None
+            if stock and not fits_one_file(self._converted):  # it is too large to be loaded twice
+                stock.result()
+            if trials and (random := next(filter(is_random, all_nodes(self._original)), None)):
+                reason = f"it draws random numbers ({random.op_type})"
+                pin_random_numbers(self._original)
+                pin_random_numbers(self._converted)
+            outcome = self._by_pieces(reason, trials) if reason else self._by_outputs(trials, stock)
+            if stock:
+                stock.result()
+        return outcome
 
-    def run_original(self, samples: list[Sample]) -> list[_Trial]:
-        """The samples on which the original gives something to compare: at least one."""
+    def _run_original(self) -> list[Trial]:
+        samples = self._request.samples(self._signature)
         self._progress("Running the original")
         try:
             session = Session(self._a, session_options(optimize=False))
         except RunError as error:
             raise CannotGuessError(f"onnxruntime cannot load the original ({error})") from error
-        trials, reason = [], f"the original's outputs are empty, zero or NaN on {self._source}"
-        for sample in samples:
-            try:
-                trials.append(_Trial(sample, session.run(sample.feeds)))
-            except RunError as error:
-                reason = f"the original fails on generated inputs, so pass --inputs or --dim ({error})"
-                if self._given:
-                    raise OnnxNormError(f"{os.fspath(self._a)} fails on the given inputs: {error}") from error
-        if informative := [trial for trial in trials if is_informative(trial.expected)]:
-            return informative
-        raise CannotGuessError(reason)
+        return run_trials(session, self._signature, self._request, samples)
 
-    def compare_outputs(self, trials: list[_Trial]) -> Verification:
+    def _by_outputs(self, trials: list[Trial], stock: Future[list[Outputs] | None] | None) -> Verification:
         self._progress("Running the converted model")
-        difference, _ = self._worst(self._b, trials)
-        if not difference.acceptable:
-            noise, _ = self._worst(self._a, trials)
-            optimized = difference
-            difference, sample = self._worst(self._b, trials, optimize=False)
-            if not difference.acceptable:
-                return self._blame_rounding(difference, sample, noise)
-            if not _is_optimizers_doing(optimized, noise):
-                raise MismatchError(f"the models differ once onnxruntime optimises them: {optimized}")
-
-        if difference.discrete:  # a few labels can agree by luck
-            pieces, observed = self._pieces, observe(self.original, self._pieces, trials[0].sample.feeds)
-        elif any(node.graph is not self._converted.graph for node in self._ours):
-            # The inputs may not have reached what is in a branch or a loop.
-            pieces, observed = [piece for piece in self._pieces if piece.nested], {}
+        comparison = Comparison((self._a, self._b), (self._original, self._converted), trials, self._judge)
+        found = comparison.worst()
+        self._judge = comparison.judge
+        scored = zip(trials, comparison.scores, strict=True)
+        if not found.difference.acceptable:
+            outcome = self._explain(found, comparison)
+        elif any(is_informative({**trial.expected, **scores}) for trial, (scores, _) in scored):
+            outcome = self._agreed(found, comparison)
         else:
-            pieces, observed = [], {}
-        checked, unchecked = self._check(pieces, observed)
-        inputs = f"{self._source} with {' and with '.join(str(trial.sample) for trial in trials)}"
-        return Verification(
-            "outputs", difference.error, difference.bound, inputs, "", len(checked), unchecked
-        )
-
-    def compare_pieces(self, reason: str, sample: Sample | None = None) -> Verification:
-        """With a `sample`, the original supplies each piece's inputs, and the rest is checked as well."""
-        observed: dict[str, Any] = {}
-        inputs = "random values"
-        if sample is not None:
-            self._progress("Checking what lies between the replaced pieces")
-            pin_random_numbers(self.original)
-            pin_random_numbers(self._converted)
-            observed = observe(self.original, self._pieces, sample.feeds)
-            check_rest(self._converted, self._pieces, sample.feeds, observed, self._judge)
-            inputs = f"the values that reach it from {self._source} with {sample}"
-        checked, unchecked = self._check(self._pieces, observed)
-        if not checked:
-            return Verification("nothing", reason=reason, unchecked=unchecked)
-        worst = max(checked, key=severity)
-        return Verification("pieces", worst.error, worst.bound, inputs, reason, len(checked), unchecked)
-
-    def _blame_rounding(self, difference: Difference, sample: Sample, noise: Difference) -> Verification:
-        """If every piece and all between them is right, differing outputs can only be amplified rounding."""
-        message = f"the outputs differ on {self._source} with {sample}: {difference}"
-        if any(map(is_fast, self._ours)) and noise.acceptable and not difference.discrete:
-            raise MismatchError(f"{message}; use full precision, or accept the error with --tolerance")
-        if self._judge.tolerance is not None or not self._ours:
-            raise MismatchError(message)
-        reason = f"it amplifies rounding, so that {difference}"
-        if not noise.acceptable and not noise.fault:
-            reason += f"; onnxruntime's own optimisations move the original by {noise.error:.1e}"
-        try:
-            outcome = self.compare_pieces(reason, sample)
-        except MismatchError as error:
-            raise MismatchError(f"{message}, because {error}") from error
-        if outcome.scope == "nothing" or outcome.unchecked:
-            raise MismatchError(message)
+            outcome = self._by_pieces(f"its outputs are saturated, constant or NaN on {self._source}", trials)
+        self._progress("Running it without the plugin")
+        if stock and (results := stock.result()):
+            comparison.check_without_plugin(results, found.difference.acceptable)
         return outcome
 
-    def _worst(self, path: StrPath, trials: list[_Trial], optimize: bool = True) -> tuple[Difference, Sample]:
-        try:
-            session = Session(path, session_options(optimize=optimize))
-            found = [(self._judge.compare(t.expected, session.run(t.sample.feeds)), t.sample) for t in trials]
-        except RunError as error:
-            if not optimize:
-                raise MismatchError(f"the second model fails where the original runs: {error}") from error
-            output = next(iter(trials[0].expected))
-            return Difference(output, math.inf, 0.0, fault=f"cannot be computed ({error})"), trials[0].sample
-        return max(found, key=lambda pair: severity(pair[0]))
+    def _agreed(self, found: Observation, comparison: Comparison) -> Verification:
+        """The outputs may not depend on every piece, so each must be seen to be right too."""
+        self._progress("Comparing the values inside")
+        for interior in self._interiors(sorted(comparison.trials, key=lambda trial: trial.size)):
+            doubtful = interior.in_doubt(self._judge._replace(tolerance=None))
+            self._seen |= {piece.name for piece in interior.pieces} - {piece.name for piece in doubtful}
+            self._check(doubtful, interior.observed if doubtful else {})
+        checked, unchecked = self._check_the_others()
+        amplifier = comparison.steps.amplifier
+        reason = amplifier and (
+            f"it amplifies rounding at its {amplifier.op_type} nodes, so other inputs may move the outputs "
+            "far more, as they may between two versions of onnxruntime"
+        )
+        inputs = f"{self._source} with {' and with '.join(str(trial.sample) for trial in comparison.trials)}"
+        error, bound = found.difference.error, found.difference.bound
+        return Verification("outputs", error, bound, inputs, reason or "", len(checked), unchecked)
 
-    def _check(
-        self, pieces: list[Piece], observed: dict[str, Any]
-    ) -> tuple[list[Difference], tuple[str, ...]]:
-        """The differences of the pieces that could be checked, and the names of the others."""
-        checked, unchecked = [], []
+    def _by_pieces(self, reason: str, trials: list[Trial]) -> Verification:
+        """The original supplies each piece's inputs, if it runs, and the rest is checked as well."""
+        for interior in self._interiors(trials):
+            self._progress("Checking what lies between the replaced pieces")
+            interior.check_rest(self._judge)
+            self._check(interior.pieces, interior.observed)
+        checked, unchecked = self._check_the_others()
+        if not checked:
+            return Verification("nothing", reason=reason, unchecked=unchecked)
+        worst = max((each.difference for each in checked), key=severity)
+        inputs = (
+            f"the values that reach it from {self._source} with {trials[0].sample}"
+            if trials
+            else "random values"
+        )
+        return Verification("pieces", worst.error, worst.bound, inputs, reason, len(checked), unchecked)
+
+    def _explain(self, found: Observation, comparison: Comparison) -> Verification:
+        """Outputs may differ only if every piece is right and the model is shown to be the cause."""
+        difference, trial = found
+        message = f"the outputs differ on {self._source} with {trial.sample}: {difference}"
+        if difference.spoilt or not self._ours:
+            raise MismatchError(message)
+        is_score = difference.output in names(node.inputs[0] for node in comparison.steps.first)
+        stepped = not is_score and (difference.discrete or bool(comparison.steps.inner))
+        remedy = "; use full precision, or accept the error with --tolerance" * any(map(is_fast, self._ours))
+        if self._judge.tolerance is not None or (remedy and not stepped and comparison.noise.acceptable):
+            raise MismatchError(message + remedy)
+        try:
+            outcome = self._by_pieces("", [trial, *comparison.trials])
+        except MismatchError as error:
+            raise MismatchError(f"{message}, because {error}") from error
+        if (label := comparison.changed_label()) and not comparison.are_near_ties(label):
+            raise MismatchError(
+                f"the labels differ on {self._source} with {label.trial.sample}: {label.difference}{remedy}"
+            )
+        if outcome.scope == "nothing" or outcome.unchecked:
+            raise MismatchError(message)
+
+        noise = comparison.noise
+        if not (stepped or not noise.acceptable or self._responds_alike(found)):
+            raise MismatchError(message)
+        agreements = filter(None, self._agreements.values())
+        if difference.discrete:
+            reason = f"rounding decides between near ties, so that {difference}"
+        elif any(each.distance > each.difference.bound for each in agreements):
+            reason = f"onnxruntime is no closer to a float64 result than we are, and {difference}"
+        else:
+            reason = f"it amplifies rounding, so that {difference}"
+        if not noise.acceptable and not noise.fault:
+            reason += f"; onnxruntime's own optimisations move the original by {noise.error:.1e}"
+        return replace(outcome, reason=reason)
+
+    def _responds_alike(self, found: Observation) -> bool:
+        """Whether random errors as large as the pieces' move the original about as much."""
+        interior, errors = next(self._interiors([found.trial])), dict[str, float]()
+        for piece in interior.pieces:
+            distance = agreement.distance if (agreement := self._agreements.get(piece.name)) else 0.0
+            if math.isinf(distance):  # the original piece overflows, and ours does not
+                return True
+            rounding = self._judge.floor / _ROUNDINGS_IN_BOUND
+            errors |= dict.fromkeys(names(piece.original.outputs), _LUCK * max(distance, rounding))
+        try:
+            moved = self._judge.compare(found.trial.expected, interior.disturbed(errors))
+        except RunError:
+            return False
+        return bool(moved.fault) or moved.error >= min(found.difference.error, 1) / _LUCK
+
+    def _interiors(self, trials: Sequence[Trial]) -> Iterator[Interior]:
+        """One for each way through the model's branches, on the first trial that takes it."""
+        if not trials or not self._ours:
+            return
+        taken = routes(self._original, self._converted, [trial.sample.feeds for trial in trials])
+        for route in dict.fromkeys(taken):
+            sample = trials[taken.index(route)].sample
+            yield Interior(along(self._original, route), along(self._converted, route), sample)
+
+    def _check(self, pieces: Sequence[Twins], observed: Results) -> None:
         for number, piece in enumerate(pieces, 1):
             self._progress(f"Checking piece {number} of {len(pieces)}")
-            if difference := check_piece(piece, observed, self._judge.tolerance):
-                checked.append(difference)
-            else:
-                unchecked.append(piece.name)
-        return checked, tuple(unchecked)
+            agreement = check_piece(piece, observed, self._judge.tolerance)
+            self._agreements[piece.name] = agreement or self._agreements.get(piece.name)
 
-
-def _is_optimizers_doing(difference: Difference, noise: Difference) -> bool:
-    """Whether a difference that only onnxruntime's optimisations bring is no fault of the conversion: it is
-    within reach of another order of additions, or they do the like, `noise`, to the original."""
-    if difference.discrete or difference.error <= 10 * difference.bound:
-        return True
-    return not noise.acceptable and (bool(noise.fault) or not difference.fault)
+    def _check_the_others(self) -> tuple[list[Agreement], tuple[str, ...]]:
+        """Tries the pieces that no sample reached. Gives all agreements, and the pieces without one."""
+        covered = self._seen | self._agreements.keys()
+        if len(covered) < len(self._ours):
+            self._check(
+                [p for p in find_pieces(self._original, self._converted) if p.name not in covered], {}
+            )
+        unchecked = (name for name, it in self._agreements.items() if not it and name not in self._seen)
+        return list(filter(None, self._agreements.values())), tuple(unchecked)
 
 
 def _require_same_interface(a: ir.Model, b: ir.Model) -> None:

@@ -4,8 +4,8 @@ import onnx_ir as ir
 import pytest
 
 from onnxnorm import OnnxNormError
-from onnxnorm.verification.guesses import Scale
-from onnxnorm.verification.inputs import Signature
+from onnxnorm.trials.guesses import Scale
+from onnxnorm.trials.inputs import Signature
 
 TEXT = "int64[batch, sequence] input_ids, int64[batch, sequence] attention_mask"
 

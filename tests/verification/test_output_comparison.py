@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from onnxnorm.verification.comparison import Judge, is_informative, relative_error
+from onnxnorm.trials.comparison import Judge, is_informative, relative_error
 
 NAN, INF = math.nan, math.inf
 

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from ...ops.schema import MAX_RANK
 from ..activations import activation_of
-from ..analysis.fact import permutation
+from ..analysis.fact import holds, permutation
 from ..analysis.rounding import cancels, is_moderate, representable
 from ..analysis.sizes import Shape, alike, fits, is_static, may_fit
 from ..editor import Editor
@@ -86,9 +86,12 @@ def _identity(norm: Norm, editor: Editor) -> Norm | None:
 def _cast_pair(norm: Norm, editor: Editor) -> Norm | None:
     """A 16-bit tensor that is widened for the norm only: the kernel computes in float32 anyway."""
     x, cast = editor.unwidened(norm.x), editor.sole_reader(norm.output, ("Cast", "CastLike"))
-    narrow: Any = editor.facts[x].dtype
-    output = norm.output if editor.facts[norm.output].dtype == narrow or not cast else cast.outputs[0]
-    if narrow.itemsize != 2 or narrow == norm.dtype or editor.facts[output].dtype != narrow or norm.addends:
+    stored, own = editor.facts[x].dtype, editor.facts[norm.output].dtype
+    output = norm.output if own == stored or not cast else cast.outputs[0]
+    narrow = editor.facts[output].dtype
+    if not stored or not narrow or stored.itemsize != 2 or norm.addends:
+        return None
+    if narrow == norm.dtype or not (holds(norm.dtype, narrow) and holds(narrow, stored)):
         return None
     if output is not norm.output and cast.inputs[0] is not norm.output:
         return None
@@ -96,7 +99,7 @@ def _cast_pair(norm: Norm, editor: Editor) -> Norm | None:
     for name, (data, shape) in norm.operands.items():
         if isinstance(data, ir.Value):
             data = editor.unwidened(data)
-            if editor.facts[data].dtype != narrow:
+            if not holds(narrow, editor.facts[data].dtype):
                 return None
         elif not representable(data, narrow, exactly=True):
             return None

@@ -52,9 +52,11 @@ class Sample:
     """The size of every open dimension."""
     defaults: dict[str, int]
     """Those of `dims` that the user did not choose."""
+    label: str = ""
+    """What it is, if it was made from another."""
 
     def __str__(self) -> str:
-        return describe_dims(self.dims) or "the model's fixed shapes"
+        return self.label or describe_dims(self.dims) or "the model's fixed shapes"
 
 
 def describe_dims(dims: Mapping[str, int]) -> str:
@@ -90,7 +92,7 @@ class Signature:
 
         feeds = {name: _cast(self.inputs[name], array) for name, array in arrays.items()}
         for name, shape in (*shapes.items(), *((name, array.shape) for name, array in feeds.items())):
-            _bind(self.inputs[name], shape, sizes)
+            _bind(self.inputs[name], shape, dims or {}, sizes)
         chosen = set(sizes)
         scale = scale._replace(
             **{
@@ -159,18 +161,19 @@ def _cast(spec: Input, array: np.ndarray) -> np.ndarray:
     return array.astype(spec.dtype, order="C", copy=False)
 
 
-def _bind(spec: Input, shape: Sequence[int], sizes: dict[str, int]) -> None:
-    """Records the sizes that `shape` gives to the input's open dimensions."""
+def _bind(spec: Input, shape: Sequence[int], fixed: Mapping[str, int], sizes: dict[str, int]) -> None:
+    """Records the sizes that `shape` gives to open dimensions. Two of one name may differ, unless `fixed`."""
     if spec.shape is None:
         return
-    wanted = [
-        sizes.setdefault(dim, size) if isinstance(dim, str) else dim
-        for dim, size in zip(spec.shape, shape, strict=False)
-    ]
+    pairs = list(zip(spec.shape, shape, strict=False))
+    wanted = [fixed.get(dim, size) if isinstance(dim, str) else dim for dim, size in pairs]
     if len(shape) != len(spec.shape) or wanted != list(shape):
         expected = "x".join(str(dim) for dim in (wanted if len(shape) == len(spec.shape) else spec.shape))
         found = "x".join(map(str, shape))
         raise OnnxNormError(f"input {spec.name!r} must have shape {expected or '()'}, not {found or '()'}")
+    for dim, size in pairs:
+        if isinstance(dim, str):
+            sizes.setdefault(dim, size)
 
 
 def _fill(spec: Input, sizes: dict[str, int], scale: Scale) -> list[int]:

@@ -6,19 +6,20 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import TypeAlias
 
 import ml_dtypes
 import numpy as np
 import onnxruntime as ort
-from onnx import TensorProto
 
 from ..errors import OnnxNormError
-from ..files import StrPath
-from ..runtime.plugin import register
 
 _FATAL_ONLY = 4
-_BFLOAT16 = "tensor(bfloat16)"
+_BFLOAT16, _BFLOAT16_NUMBER = "tensor(bfloat16)", 16
+
+Output: TypeAlias = "np.ndarray | list[Output] | dict[str | int, float] | None"
+Outputs: TypeAlias = dict[str, Output]
+Feeds: TypeAlias = Mapping[str, np.ndarray]
 
 
 class RunError(OnnxNormError):
@@ -42,6 +43,8 @@ def session_options(*, optimize: bool = True, threads: int = 0, plugin: bool = T
     if not optimize:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     if plugin:
+        from ..runtime.plugin import register  # a process that wants stock onnxruntime need not load LLVM
+
         register(options)
     return options
 
@@ -49,7 +52,7 @@ def session_options(*, optimize: bool = True, threads: int = 0, plugin: bool = T
 class Session:
     """A session on the CPU that takes and gives NumPy arrays, of bfloat16 too."""
 
-    def __init__(self, path: StrPath, options: ort.SessionOptions) -> None:
+    def __init__(self, path: str | os.PathLike[str], options: ort.SessionOptions) -> None:
         with run_errors():
             self.native = ort.InferenceSession(
                 os.fspath(path), options, ["CPUExecutionProvider"], enable_fallback=False
@@ -58,11 +61,11 @@ class Session:
         self._names = [output.name for output in outputs]
         self._has_bfloat16 = any(port.type == _BFLOAT16 for port in (*self.native.get_inputs(), *outputs))
 
-    def run(self, feeds: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    def run(self, feeds: Feeds) -> Outputs:
         with run_errors():
             return dict(zip(self._names, self.bind(feeds)(), strict=True))
 
-    def bind(self, feeds: Mapping[str, np.ndarray]) -> Callable[[], list[Any]]:
+    def bind(self, feeds: Feeds) -> Callable[[], list[Output]]:
         """A run with as little around it as can be, for timing."""
         if not self._has_bfloat16:
             return partial(self.native.run, self._names, feeds)
@@ -70,10 +73,16 @@ class Session:
         return lambda: [_to_array(value) for value in self.native.run_with_ort_values(self._names, values)]
 
 
+def run_on_stock(path: str | os.PathLike[str], feeds: list[Feeds]) -> list[Outputs]:
+    """With all optimisations and without the plugin."""
+    session = Session(path, session_options(plugin=False))
+    return [session.run(each) for each in feeds]
+
+
 def _to_ort_value(array: np.ndarray) -> ort.OrtValue:
     array = np.asarray(array, order="C")
     if array.dtype == ml_dtypes.bfloat16:
-        return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(array.view(np.uint16), TensorProto.BFLOAT16)
+        return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(array.view(np.uint16), _BFLOAT16_NUMBER)
     return ort.OrtValue.ortvalue_from_numpy(array)
 
 

@@ -15,6 +15,8 @@ class Scale(NamedTuple):
     past: int = 0
 
 
+CACHE_SWITCH = "use_cache_branch"
+
 _AUDIO = "audio|wave|input_values|speech"
 _KNOWN_VALUES = {
     "scales": (0.667, 1.0, 0.8),  # piper: noise, length and the noise of durations
@@ -22,7 +24,6 @@ _KNOWN_VALUES = {
     "sr": 16_000,
     "sample_rate": 16_000,
     "timestep": 500,
-    "use_cache_branch": False,
 }
 
 
@@ -71,7 +72,7 @@ def guess_values(
     random: np.random.Generator,
 ) -> np.ndarray:
     """`rows` is the length of the table that the input indexes, if it does."""
-    known = np.asarray(_KNOWN_VALUES.get(name, ()))
+    known = np.asarray({**_KNOWN_VALUES, CACHE_SWITCH: scale.past > 0}.get(name, ()))
     values: np.ndarray | int
     if known.ndim == 0 or (known.size and known.shape == shape):
         values = known
@@ -81,7 +82,7 @@ def guess_values(
         values = (
             int(not _mentions(name, "pad")) if _mentions(name, "mask") else random.integers(2, size=shape)
         )
-    elif _mentions(name, "attention_mask|input_mask") or (dtype.kind in "iu" and _mentions(name, "mask")):
+    elif is_padding_mask(name, dtype):
         values = 1
     elif dtype.kind not in "iu":
         values = random.standard_normal(shape, np.float32) * (
@@ -98,6 +99,11 @@ def guess_values(
     else:
         values = random.integers(2, size=shape) if len(shape) > 1 else 1
     return np.broadcast_to(values, shape).astype(dtype, order="C")
+
+
+def is_padding_mask(name: str, dtype: np.dtype) -> bool:
+    """Whether it is 1 for a token and 0 for padding."""
+    return _mentions(name, "attention_mask|input_mask") or (dtype.kind in "iu" and _mentions(name, "mask"))
 
 
 def _mentions(name: str, pattern: str) -> bool:

@@ -1,0 +1,1 @@
+"""Trying a model out, to verify or to time it: making its inputs, running it, and comparing results."""

@@ -1,0 +1,43 @@
+"""Runs a function in a new interpreter, which may crash, and in which nothing has been loaded yet."""
+
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import ParamSpec, TypeVar
+
+from ..errors import OnnxNormError
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+# Not multiprocessing: it would import the caller's main script again.
+_CHILD = f"import sys; sys.path.append(sys.argv[1]); from {__name__} import _answer; _answer()"
+
+
+class ProcessError(OnnxNormError):
+    def __init__(self, status: int, last_words: str) -> None:
+        super().__init__(last_words if status == 1 else f"the process ends with status {status}")
+        self.status = status
+
+
+def in_new_process(function: Callable[P, R], *arguments: P.args, **keywords: P.kwargs) -> R:
+    command = [sys.executable, "-P", "-c", _CHILD, os.fspath(Path(__file__).parents[2])]
+    child = subprocess.run(command, input=pickle.dumps((function, arguments, keywords)), capture_output=True)
+    if child.returncode:
+        raise ProcessError(
+            child.returncode, child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        )
+    return pickle.loads(child.stdout)
+
+
+def _answer() -> None:
+    with open(os.dup(1), "wb") as results:
+        os.dup2(2, 1)  # whatever else is printed
+        function, arguments, keywords = pickle.load(sys.stdin.buffer)
+        try:
+            pickle.dump(function(*arguments, **keywords), results)
+        except OnnxNormError as error:
+            sys.exit(str(error))
