@@ -11,7 +11,6 @@ import numpy as np
 
 from onnxnorm.bench.machine import cpu_name, versions
 from onnxnorm.bench.timing import race
-from onnxnorm.kernels.peak import fma_peak
 from onnxnorm.runtime import compiled, plugin
 from onnxnorm.trials.comparison import relative_error
 
@@ -19,6 +18,7 @@ from . import functions, linear, models, norms
 from .case import COPY, OPENVINO, OPENVINO_BF16, TORCH, VS_BF16, Case, Measurement, Row, Setting
 from .engines import openvino_has_bf16
 from .page import write_page
+from .peak import fma_peak
 from .tables import Table
 
 SECTIONS = {

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from statistics import geometric_mean
 
-from onnxnorm.text import significant
+from onnxnorm.support.text import significant
 
 from .case import (
     COPY,

@@ -3,24 +3,24 @@
 from importlib import import_module
 from typing import Any
 
-from .forking import no_fork
+from .support.forking import no_fork
 
 # Imported on first use: a program that only runs a converted model never pays for importing onnx.
 _HOMES = {
     "InferenceSession": "session",
-    "OnnxNormError": "errors",
+    "OnnxNormError": "support.errors",
     "add_node": "ops.authoring",
     "benchmark": "bench",
     "convert": "conversion",
-    "layer_norm": "functions",
-    "layer_norm_grad": "functions",
-    "reduce_dot": "functions",
-    "reduce_dot_grad": "functions",
+    "layer_norm": "arrays.functions",
+    "layer_norm_grad": "arrays.functions",
+    "reduce_dot": "arrays.functions",
+    "reduce_dot_grad": "arrays.functions",
     "register": "runtime.plugin",
     "restore": "conversion",
     "verify": "verification",
-    "xw_plus_b": "functions",
-    "xw_plus_b_grad": "functions",
+    "xw_plus_b": "arrays.functions",
+    "xw_plus_b_grad": "arrays.functions",
 }
 __all__ = list(_HOMES)
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from . import files, verification
 from .converter import Report, rewrite
-from .errors import explained
 from .files import StrPath
 from .ops.bodies import inline
+from .support.errors import explained
 from .trials.inputs import GivenInputs
 from .verification import Verification
 

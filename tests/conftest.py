@@ -3,7 +3,8 @@ import os
 import pytest
 
 import onnxnorm
-from onnxnorm.jit.targets import host_targets
+from onnxnorm.jit.targets import TARGETS, host_targets
+from onnxnorm.runtime import code_cache, compiled
 from onnxnorm.runtime.compiled import use_target
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read as onnxruntime starts, which is later
@@ -18,9 +19,36 @@ def pytest_configure(config):
         onnxnorm.register = lambda options: options.register_custom_ops_library(library)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """In CI a missing tool must not pass for success. Only the CPU is an excuse."""
+    report = yield
+    if report.skipped and os.environ.get("CI") and "this CPU" not in str(report.longrepr):
+        report.outcome, report.longrepr = "failed", f"skipped in CI: {report.longrepr}"
+    return report
+
+
 @pytest.fixture(params=host_targets(), ids=lambda target: target.name)
 def target(request):
     """Runs a test on each CPU target that this machine can execute."""
     use_target(request.param.name)
     yield request.param
     use_target(host_targets()[0].name)
+
+
+def emulated():
+    """Where the CPU lacks AVX-512, its tiles and steps run on pairs of AVX2 registers."""
+    wide = [TARGETS[name] for name in ("avx512", "avx512amd") if TARGETS[name] not in host_targets()]
+    return [each._replace(features=TARGETS["avx2"].features) for each in wide] * (
+        TARGETS["avx2"] in host_targets()
+    )
+
+
+@pytest.fixture(params=[*host_targets(), *emulated()], ids=lambda target: target.name)
+def any_tiles(request, monkeypatch, tmp_path):
+    """Like `target`, and with the micro-kernels of some that this machine cannot execute."""
+    if request.param not in host_targets():
+        monkeypatch.setattr(code_cache, "_FOLDER", tmp_path)
+        for each in request.param.lineage:
+            monkeypatch.setitem(TARGETS, each.name, each._replace(features=request.param.features))
+    monkeypatch.setattr(compiled, "_chosen", request.param)

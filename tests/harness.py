@@ -16,12 +16,19 @@ import onnxruntime as ort
 import onnxnorm
 from onnxnorm.ops.bodies import define
 from onnxnorm.ops.schema import DOMAIN, DOMAIN_VERSION, OPERATORS, Role, arithmetic_dtype
+from onnxnorm.runtime.signatures import Signature
 
 DECLARED_SHAPES = {
     "static": lambda name, shape: shape,
     "symbolic": lambda name, shape: [f"{name}_{axis}" for axis in range(len(shape))],
     "unranked": lambda name, shape: None if name in ("X", "dY", "Residual") else shape,
 }
+
+
+def signature_of(name, inputs):
+    dtype = "float32" if name == "Embedding" else inputs[0].dtype.name
+    element = inputs[1].dtype.name if OPERATORS[name].inputs[1].name == "W" else dtype
+    return Signature(OPERATORS[name], dtype, None if element == dtype else element)
 
 
 def register_plugin(options):
@@ -39,7 +46,7 @@ def build(op_type, *inputs, outputs=None, bodies=True, opset=21, shapes="static"
         None if array is None else _operand(name, np.asarray(array), shapes, name in constants)
         for name, array in arrays.items()
     ]
-    dtype = np.asarray(inputs[0]).dtype
+    dtype = np.dtype(np.float32) if operator.dtypes == ("float32",) else np.asarray(inputs[0]).dtype
     wanted = [port.name for port in operator.outputs] if outputs is None else outputs
     results = {port.name: _result(port, dtype, port.name in wanted) for port in operator.outputs}
     last = max(index for index, name in enumerate(results) if name in wanted)
@@ -70,6 +77,16 @@ def open_session(model, register=None, threads=1, optimize=True):
         register(options)
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
     return ort.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+
+
+def open_kernels(model, **options):
+    """Opens a ModelProto or a path without our function bodies, so that only the kernels can answer."""
+    stripped = onnx.ModelProto()
+    stripped.CopyFrom(model if isinstance(model, onnx.ModelProto) else onnx.load(model))
+    others = [function for function in stripped.functions if function.domain != DOMAIN]
+    del stripped.functions[:]
+    stripped.functions.extend(others)
+    return open_session(stripped, register_plugin, **options)
 
 
 def run_session(session, feeds):
@@ -104,6 +121,7 @@ def _operand(name, array, shapes, constant):
 def _result(port, dtype, wanted):
     if not wanted:
         return ir.Value(name="")
+    dtype = np.dtype(np.int32) if port.role == Role.WORDS else dtype
     dtype = np.dtype(arithmetic_dtype(dtype.name)) if port.role == Role.STATISTIC else dtype
     return ir.val(f"{port.name}_out", ir.DataType.from_numpy(dtype))
 

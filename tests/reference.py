@@ -7,9 +7,6 @@ import math
 
 import numpy as np
 
-from onnxnorm.ops import packing
-from onnxnorm.ops.schema import WeightsFormat
-
 _erfc = np.vectorize(math.erfc, otypes=[np.float64])
 
 ACTIVATIONS = {
@@ -120,16 +117,24 @@ def layer_norm_grad(
     )
 
 
+def weights(w, w_scale=None, x_scale=None, weights_format=0, weights_shape=None):
+    """`[K, N]`, element by element as the manual defines each format."""
+    if weights_format < 2:
+        return wide(w).T if weights_format else wide(w)
+    k, n = np.indices(weights_shape)
+    if w.dtype != np.int16:
+        return wide(w)[n // 16, k, n % 16] * (1 if w_scale is None else wide(w_scale))
+    rounded = wide(w)[n // 16, k // 2, n % 16, k % 2] * w_scale[n // 16, k // 256, n % 16]
+    return rounded if x_scale is None else rounded * x_scale[k]
+
+
+def embedding(indices, *stored, **layout):
+    return (weights(*stored, **layout).T[indices],)
+
+
 @np.errstate(all="ignore")
-def xw_plus_b(
-    x, w, b=None, residual=None, w_scale=None, *, activation="none", weights_format=0, weights_shape=None
-):
-    if weights_format == WeightsFormat.NK:
-        w = np.transpose(w)
-    elif weights_format == WeightsFormat.PANELS:
-        w = packing.unpack(w, weights_shape[1])
-    elif weights_format == WeightsFormat.INT16:
-        w = packing.dequantize(w, w_scale, *weights_shape)
+def xw_plus_b(x, w, b=None, residual=None, *scales, activation="none", **layout):
+    w = weights(w, *scales, **layout)
     y = ACTIVATIONS[activation](wide(x) @ wide(w) + (0 if b is None else wide(b)))
     return (y if residual is None else y + wide(residual),)
 
@@ -139,7 +144,7 @@ def xw_plus_b_grad(dy, x, w, *, weights_format=0):
     dy, x, w = wide(dy), wide(x), wide(w)
     leading = tuple(range(x.ndim - 1))
     dw = np.tensordot(x, dy, (leading, leading))
-    dx, dw = (dy @ w, dw.T) if weights_format == WeightsFormat.NK else (dy @ w.T, dw)
+    dx, dw = (dy @ w, dw.T) if weights_format == 1 else (dy @ w.T, dw)
     return dx, dw, dy.sum(axis=leading)
 
 
@@ -161,7 +166,7 @@ def reduce_dot_grad(dz, x, y, axes=None, *, axis=None, keepdims=0):
 
 
 @np.errstate(all="ignore")
-def attention(q, k, v, mask=None, *, head_axes=(1, 1, 1, 1), scale=1.0, nan_to_zero=0):
+def attention(q, k, v, mask=None, *, head_axes=(1, 1, 1, 1), scale=1.0, nan_to_zero=0, precision="full"):
     q, k, v = (np.moveaxis(wide(each), axis, 1) for each, axis in zip((q, k, v), head_axes, strict=False))
     scores = q @ k.swapaxes(2, 3) * scale + (0 if mask is None else wide(mask))
     weights = np.exp(scores - scores.max(-1, keepdims=True, initial=-np.inf))
@@ -171,6 +176,7 @@ def attention(q, k, v, mask=None, *, head_axes=(1, 1, 1, 1), scale=1.0, nan_to_z
 
 BY_OPERATOR = {
     "Attention": attention,
+    "Embedding": embedding,
     "LayerNorm": layer_norm,
     "LayerNormGrad": layer_norm_grad,
     "XWPlusB": xw_plus_b,

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import OnnxNormError
+from ..support.errors import OnnxNormError
 from ..trials.processes import ProcessError, in_new_process
 from ..trials.sessions import Session
 from .contenders import Contender

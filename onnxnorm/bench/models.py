@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import OnnxNormError
 from ..files import StrPath
+from ..support.errors import OnnxNormError
 from ..trials.comparison import Judge
 from ..trials.guesses import Scale
 from ..trials.inputs import GivenInputs, Sample, read_inputs

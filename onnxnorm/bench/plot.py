@@ -7,8 +7,8 @@ from pathlib import Path
 from textwrap import fill
 from typing import NamedTuple
 
-from ..errors import OnnxNormError
-from ..text import printable, significant
+from ..support.errors import OnnxNormError
+from ..support.text import printable, significant
 from .results import Benchmark
 from .timing import Ratio
 

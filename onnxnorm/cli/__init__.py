@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from ..errors import OnnxNormError
+from ..support.errors import OnnxNormError
 from .benchmarking import bench
 from .console import complain
 from .converting import convert, restore, verify

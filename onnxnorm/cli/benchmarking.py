@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
-from ..errors import OnnxNormError
-from ..text import significant
+from ..support.errors import OnnxNormError
+from ..support.text import significant
 from . import options
 from .console import progress_line, say, tabulate, write_json
 

@@ -12,7 +12,7 @@ from rich.live import Live
 from rich.table import Column, Table
 from rich.text import Text
 
-from ..text import printable
+from ..support.text import printable
 
 _UNLIMITED = 10_000
 

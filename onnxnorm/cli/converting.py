@@ -57,7 +57,7 @@ def convert(
     else:
         say("Nothing was replaced.")
     if precision == "fast":
-        fast = sum(replacement.precision == "fast" for replacement in report.replacements)
+        fast = sum((each.kind, each.precision) == ("linear", "fast") for each in report.replacements)
         say(f"{fast} of the {report.counts.get('linear', 0)} linear layers multiply in 16 bits.")
     if explain:
         for refusal in report.refusals:

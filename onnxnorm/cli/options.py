@@ -6,7 +6,7 @@ from typing import Annotated, TypeVar
 
 from typer import Option
 
-from ..errors import OnnxNormError
+from ..support.errors import OnnxNormError
 
 T = TypeVar("T")
 

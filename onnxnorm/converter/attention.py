@@ -6,6 +6,7 @@ from typing import Any
 
 import onnx_ir as ir
 
+from ..ops.graphs import by_port, our_operator
 from ..ops.schema import ATTENTION
 from .analysis.fact import attribute, op, permutation
 from .analysis.rounding import is_moderate
@@ -47,6 +48,7 @@ class Attention(Piece):
             "head_axes": [_HEAD_AXES[order] for order in orders],
             "scale": self.scale,
             "nan_to_zero": int(self.nan_to_zero),
+            "precision": self.precision,
         }
         results = splice.ours(
             ATTENTION, {**inputs, "Mask": self.mask}, attributes, {"Y": splice.facts[self.output]}
@@ -54,15 +56,31 @@ class Attention(Piece):
         splice.stand_in(self.output, results["Y"])
 
 
-def find_attentions(editor: Editor) -> Iterator[Finding]:
+@dataclass(frozen=True, kw_only=True)
+class Reissue(Piece):
+    """One of ours, at another precision."""
+
+    kind: str = "attention"
+
+    def emit(self, splice: Splice) -> None:
+        attributes = {name: attr.value for name, attr in self.anchor.attributes.items()} | {
+            "precision": self.precision
+        }
+        results = splice.ours(ATTENTION, by_port(self.anchor), attributes, {"Y": splice.facts[self.output]})
+        splice.stand_in(self.output, results["Y"])
+
+
+def find_attentions(editor: Editor, precision: str) -> Iterator[Finding]:
     for node in editor.nodes():
+        if our_operator(node) == ATTENTION and precision != attribute(node, "precision", "full") == "full":
+            yield Reissue(anchor=node, x=by_port(node)["Q"], output=node.outputs[0], precision=precision)
         if op(node) != "Softmax":
             continue
         weights = _without_nans(node.outputs[0], editor) or node.outputs[0]
         mixing = editor.sole_reader(weights, ("MatMul",))
         if mixing and mixing.inputs[0] is weights:
             try:
-                yield _attention(node, mixing, editor)
+                yield replace(_attention(node, mixing, editor), precision=precision)
             except Refused as reason:
                 yield Refusal(label(node), "attention", str(reason))
 

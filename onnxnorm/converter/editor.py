@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ class Editor:
         self.order = {node: position for position, node in enumerate(model.graph.all_nodes())}
         """The original nodes. Only those are ever matched or removed."""
         self.removed: list[ir.Node] = []
-        self._constants: dict[Hashable, ir.Value] = {}
+        self._constants: dict[tuple[object, ...], ir.Value] = {}
         self.names = Names(model)
 
     def nodes(self) -> Iterator[ir.Node]:
@@ -71,15 +71,17 @@ class Editor:
             value = source
         return value
 
-    def constant(self, key: Hashable, name: str, make: Callable[[], ir.TensorProtocol]) -> ir.Value:
+    def constant(self, key: tuple[object, ...], name: str, tensor: ir.TensorProtocol) -> ir.Value:
         """An initializer, stored once for each `key`, in the main graph, where every subgraph can read it."""
         if key not in self._constants:
-            tensor = make()
             value = ir.Value(name=self.names.for_value(name), const_value=tensor)
             value.dtype, value.shape = tensor.dtype, ir.Shape(tensor.shape.numpy())
             self.model.graph.register_initializer(value)
             self.facts[value], self._constants[key] = Fact.of(tensor), value
         return self._constants[key]
+
+    def array(self, name: str, array: np.ndarray) -> ir.Value:
+        return self.constant((array.dtype, array.shape, array.tobytes()), name, ir.Tensor(array))
 
     def prune(self, values: Sequence[ir.Value]) -> list[tuple[ir.Node, ir.Value]]:
         """Removes whatever served only to compute `values`. Returns what the removed nodes read."""
@@ -131,7 +133,7 @@ class Splice:
         attributes: Mapping[str, Any],
         outputs: Mapping[str, Fact],
     ) -> dict[str, ir.Value]:
-        """Adds the one node of ours. Inputs and outputs go by their ports' names."""
+        """Adds a node of ours. Inputs and outputs go by their ports' names."""
         given = [inputs.get(port.name) for port in operator.inputs]
         given = [value and self.shaped(self._cast_first(value), self.facts[value].shape) for value in given]
         while given[-1] is None:
@@ -149,10 +151,22 @@ class Splice:
                 value.name = ""
         return dict(zip(ports, node.outputs, strict=True))
 
+    def ahead_of_readers(self, operator: Operator, x: ir.Value, constant: ir.Value, result: Fact) -> ir.Value:
+        """Adds a node of ours that other pieces in this graph may read too."""
+        node, graph = ir.node(operator.name, [x, constant], domain=DOMAIN), self._place.graph
+        node.name = self.editor.names.for_node(f"{self._name}/{operator.name}")
+        node.outputs[0].name = self.editor.names.for_value(f"{node.name}_output")
+        producer = x.producer()
+        if producer is not None and producer.graph is graph:
+            producer.append(node)
+        else:
+            graph.insert_before(graph[0], node)
+        self.facts[node.outputs[0]] = result
+        self._nodes.append(node)
+        return node.outputs[0]
+
     def constant(self, role: str, array: Any, dtype: Any = ir.DataType.INT64) -> ir.Value:
-        array = np.asarray(array).astype(dtype.numpy(), order="C")
-        key = (dtype, array.shape, array.tobytes())
-        return self.editor.constant(key, f"{self._name}.{role}", lambda: ir.Tensor(array, dtype))
+        return self.editor.array(f"{self._name}.{role}", np.asarray(array).astype(dtype.numpy(), order="C"))
 
     def cast(self, value: ir.Value, dtype: Any) -> ir.Value:
         return value if self.facts[value].dtype == dtype else self.standard("Cast", value, to=int(dtype))

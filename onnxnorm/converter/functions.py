@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
-from ..errors import OnnxNormError
 from ..ops.graphs import our_operator, subgraphs
+from ..support.errors import OnnxNormError
 
 MAX_DEPTH = 32
 MAX_INLINED_NODES = 500_000

@@ -6,9 +6,10 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ..errors import OnnxNormError
 from ..ops.bodies import define
 from ..ops.graphs import all_nodes, subgraphs
+from ..ops.schema import PRECISIONS
+from ..support.errors import OnnxNormError
 from .attention import find_attentions
 from .declarations import declare
 from .editor import Editor, Splice, label
@@ -20,8 +21,6 @@ from .reduce_dot import find_dots
 from .report import KINDS, Refusal, Replacement, Report
 from .upgrading import is_outdated, upgrade
 from .widening import has_float16, widen
-
-PRECISIONS = ("full", "fast")
 
 
 def rewrite(
@@ -77,10 +76,14 @@ def _names(given: Collection[str]) -> frozenset[str]:
 
 def _findings(editor: Editor, options: _Options, progress: Callable[[str], None]) -> Iterator[Finding]:
     progress("Replacing attention")
-    yield from find_attentions(editor)
+    yield from find_attentions(editor, options.precision)
     # Linear layers go before norms, as a residual is cheaper in their epilogue than in a norm's prologue.
     progress("Replacing linear layers")
-    yield from find_linears(editor, fast=options.precision == "fast")
+    yield from find_linears(
+        editor,
+        fast=options.precision == "fast",
+        is_wanted=lambda node: options.selects("linear", label(node)),
+    )
     progress("Replacing norms")
     yield from find_norms(editor)
     yield from find_dots(editor)

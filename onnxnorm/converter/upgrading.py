@@ -7,10 +7,10 @@ ones that onnxruntime still runs, such as ImageScaler, and would change the shap
 import numpy as np
 import onnx_ir as ir
 
-from ..errors import OnnxNormError
 from ..ops.graphs import opset_of
 from ..ops.names import Names
 from ..ops.schema import OLDEST_OPSET
+from ..support.errors import OnnxNormError
 from .analysis.fact import attribute, op
 from .editor import label
 

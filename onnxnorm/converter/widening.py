@@ -81,7 +81,10 @@ class _Widener:
         can_widen = bool(halves) and self._takes_float32(node)
         for index, value in halves.items():
             if can_widen and value not in self.widened:
-                wide = op(node) not in _MOVES and self._unrounded(value, node, graph)
+                is_native = (
+                    op(node) in _MOVES or "LayerNorm" in node.op_type
+                )  # onnxruntime has these in float16
+                wide = not is_native and self._unrounded(value, node, graph)
                 node.replace_input_with(index, wide or self._cast(value, _SINGLE, node, graph))
             elif not can_widen and value in self.widened:
                 node.replace_input_with(index, self._cast(value, _HALF, node, graph))

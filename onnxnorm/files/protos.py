@@ -9,7 +9,7 @@ import onnx_ir as ir
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.message import Message
 
-from ..errors import OnnxNormError
+from ..support.errors import OnnxNormError
 
 _STAND_IN = "onnxnorm.type:"
 

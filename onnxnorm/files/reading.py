@@ -8,7 +8,7 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
-from ..errors import OnnxNormError
+from ..support.errors import OnnxNormError
 from .protos import from_proto, mend_text
 from .soundness import Unsound, check_graph
 from .tensors import PROTOBUF_LIMIT, data_files, data_locations, replace_tensors, stored_at

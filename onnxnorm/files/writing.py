@@ -17,7 +17,7 @@ from typing import BinaryIO
 
 import onnx_ir as ir
 
-from ..errors import OnnxNormError
+from ..support.errors import OnnxNormError
 from .protos import to_proto
 from .reading import StrPath
 from .tensors import data_files, fits_one_file, replace_tensors, stored_at

@@ -5,16 +5,61 @@ own `if` and `for` shape the code, while `when`, `loop` and their kin are decide
 """
 
 from .control import branch, cases, choose, loop, loop_while, when
+from .dtypes import (
+    ADDRESS,
+    BFLOAT16,
+    BOOL,
+    DTYPES,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    INT8,
+    INT16,
+    INT32,
+    INT64,
+    UINT8,
+    UINT16,
+    UINT32,
+    DType,
+)
 from .functions import Pool, call, define, external, leave, libc, parallel, subroutine
 from .loader import load
-from .memory import Place, Pointer, Record, Variable, constant_array, stack, static_word, text
+from .memory import CACHE_LINE, Place, Pointer, Record, Variable, constant_array, stack, static_word, text
 from .program import Program, current_target
-from .simd import Lanes, dot_pairs, lanes_of, transpose, vectors, whole_vectors
+from .simd import (
+    Lanes,
+    broadcast_pair,
+    covering,
+    dot_pairs,
+    lane_numbers,
+    lanes_of,
+    narrowed,
+    totals,
+    transpose,
+    vectors,
+    whole_vectors,
+)
 from .targets import TARGETS, Target
-from .values import Number, Value, ceil_div, clamp, lift, maximum, minimum, round_up, select, size_of
+from .values import Number, Value, ceil_div, clamp, lift, maximum, minimum, round_up, select
 
 __all__ = [
+    "ADDRESS",
+    "BFLOAT16",
+    "BOOL",
+    "CACHE_LINE",
+    "DTYPES",
+    "FLOAT16",
+    "FLOAT32",
+    "FLOAT64",
+    "INT8",
+    "INT16",
+    "INT32",
+    "INT64",
     "TARGETS",
+    "UINT8",
+    "UINT16",
+    "UINT32",
+    "DType",
     "Lanes",
     "Number",
     "Place",
@@ -26,16 +71,19 @@ __all__ = [
     "Value",
     "Variable",
     "branch",
+    "broadcast_pair",
     "call",
     "cases",
     "ceil_div",
     "choose",
     "clamp",
     "constant_array",
+    "covering",
     "current_target",
     "define",
     "dot_pairs",
     "external",
+    "lane_numbers",
     "lanes_of",
     "leave",
     "libc",
@@ -45,14 +93,15 @@ __all__ = [
     "loop_while",
     "maximum",
     "minimum",
+    "narrowed",
     "parallel",
     "round_up",
     "select",
-    "size_of",
     "stack",
     "static_word",
     "subroutine",
     "text",
+    "totals",
     "transpose",
     "vectors",
     "when",

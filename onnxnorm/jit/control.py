@@ -27,11 +27,11 @@ def branch(condition: Value) -> Iterator[bool]:
 
 def choose(condition: Value, if_true: Callable[[], Value], if_false: Callable[[], Value]) -> Value:
     """Like `select`, but computes only the value that is chosen."""
-    arms = [((if_true if holds else if_false)().node, builder().block) for holds in branch(condition)]
-    merged = builder().phi(arms[0][0].type)
-    for node, block in arms:
-        merged.add_incoming(node, block)
-    return Value(merged)
+    arms = [((if_true if holds else if_false)(), builder().block) for holds in branch(condition)]
+    merged = builder().phi(arms[0][0].node.type)
+    for value, block in arms:
+        merged.add_incoming(value.node, block)
+    return Value(merged, arms[0][0].dtype)
 
 
 def cases(value: Value, options: Iterable[int]) -> Iterator[int]:

@@ -7,11 +7,13 @@ from operator import and_
 from llvmlite import ir
 
 from .control import choose
+from .dtypes import INT32, UINT32
 from .program import builder
 from .targets import Target
-from .values import TYPES, Value, lift, select
+from .values import Value, lift, select
 
 _EAX, _EBX, _ECX, _EDX = range(4)
+_EXTENDED = -(2**31)  # the first of a second range of leaves, as an int32
 _YMM, _ZMM = 0x06, 0xE6  # what the operating system must save for those registers to be usable
 
 # feature: CPUID's leaf, sub-leaf, register and bit, and the register state
@@ -26,6 +28,7 @@ _X86 = {
     "avx512bw": (7, 0, _EBX, 30, _ZMM),
     "avx512vl": (7, 0, _EBX, 31, _ZMM),
     "avx512vnni": (7, 0, _ECX, 11, _ZMM),
+    "sse4a": (_EXTENDED + 1, 0, _ECX, 6, 0),
 }
 
 
@@ -36,11 +39,11 @@ def best_of(targets: Sequence[Target]) -> Value:
         return best
     cpuid = cache(lambda leaf, sub_leaf: _instruction("cpuid", "{ax},{cx}", leaf, sub_leaf))
     can_ask = (cpuid(1, 0)[_ECX] >> 27 & 1) == 1
-    saved = choose(can_ask, lambda: _instruction("xgetbv", "{cx}", 0)[_EAX], lambda: lift(0, "int32"))
+    saved = choose(can_ask, lambda: _instruction("xgetbv", "{cx}", 0)[_EAX], lambda: lift(0, INT32))
 
     def has(feature: str) -> Value:
         leaf, sub_leaf, register, bit, state = _X86[feature]
-        exists = cpuid(0, 0)[_EAX] >= leaf
+        exists = cpuid(leaf & _EXTENDED, 0)[_EAX].view(UINT32) >= leaf
         if sub_leaf:  # the first gives the number of the last
             exists &= cpuid(leaf, 0)[_EAX] >= sub_leaf
         return exists & ((cpuid(leaf, sub_leaf)[register] >> bit & 1) == 1) & (saved & state == state)
@@ -51,7 +54,7 @@ def best_of(targets: Sequence[Target]) -> Value:
 
 
 def _instruction(name: str, inputs: str, *numbers: int) -> list[Value]:
-    word = TYPES["int32"]
+    word = INT32.llvm
     signature = ir.FunctionType(ir.LiteralStructType([word] * 4), [word] * len(numbers))
     constraints = f"={{ax}},={{bx}},={{cx}},={{dx}},{inputs}"
     registers = builder().asm(signature, name, constraints, list(map(word, numbers)), side_effect=True)

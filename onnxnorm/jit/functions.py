@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import wraps
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import NamedTuple, ParamSpec, TypeVar, cast
 
 from llvmlite import ir
 
 from .control import branch, loop
+from .dtypes import ADDRESS, INT64, DType
 from .memory import Pointer, stack
 from .program import POINTER, WORD, Frame, builder, call_named, current_frame, current_program
-from .values import TYPES, Number, Value, lift
+from .values import Number, Value, lift
 
 Argument = Value | Pointer | int | float
 P = ParamSpec("P")
@@ -17,7 +18,10 @@ R = TypeVar("R")
 
 
 def define(
-    body: Callable[..., Any], result: str | None, *parameters: str, exported_as: str | None = None
+    body: Callable[..., Argument | None],
+    result: DType | None,
+    *parameters: DType,
+    exported_as: str | None = None,
 ) -> Value:
     """The address of a C function, with those dtypes, that runs `body` and returns what it gives."""
     frame = Frame(_declare(exported_as or body.__name__, result, parameters, exported=bool(exported_as)))
@@ -40,7 +44,7 @@ def leave(result: Argument | None = None) -> None:
         builder().ret(kind(result) if isinstance(result, int) else _node(result))
 
 
-def call(function: Value, result: str | None, *arguments: Argument) -> Value:
+def call(function: Value, result: DType | None, *arguments: Argument) -> Value:
     """Calls the C function at an address."""
     nodes = [_node(argument) for argument in arguments]
     signature = ir.FunctionType(_result_type(result), [node.type for node in nodes])
@@ -49,7 +53,7 @@ def call(function: Value, result: str | None, *arguments: Argument) -> Value:
     return Value(builder().call(callee, nodes))
 
 
-def libc(name: str, result: str | None, *arguments: Argument, fixed: int | None = None) -> Value:
+def libc(name: str, result: DType | None, *arguments: Argument, fixed: int | None = None) -> Value:
     """Calls the C library. `fixed` counts a variadic function's fixed parameters."""
     return Value(call_named(name, _result_type(result), [_node(argument) for argument in arguments], fixed))
 
@@ -57,28 +61,52 @@ def libc(name: str, result: str | None, *arguments: Argument, fixed: int | None 
 def subroutine(body: Callable[P, R]) -> Callable[P, R]:
     """Emits `body` once, as a function of its own, and calls that wherever it is used.
 
-    It takes Values and Pointers, and gives a Value or nothing. Each combination of dtypes is a separate copy.
+    Its arguments are scalar Values and Pointers, alone or in tuples, named ones too. Anything else among them is
+    known when compiling and, like their dtypes, makes a separate copy. It gives a Value or nothing.
     """
 
     @wraps(body)
-    def invoke(*arguments: Value | Pointer) -> Value:
-        key, known = (body, *(argument.dtype for argument in arguments)), current_program().subroutines
+    def invoke(*arguments: P.args, **_: P.kwargs) -> R:
+        passed: list[Value] = []
+
+        def outline(leaf: Value | Pointer) -> object:
+            passed.append(leaf.address if isinstance(leaf, Pointer) else leaf)
+            return type(leaf), leaf.dtype
+
+        key, known = (body, _mapped(arguments, outline)), current_program().subroutines
         if key not in known:
-            dtypes = ["address" if isinstance(given, Pointer) else given.dtype for given in arguments]
-            frame = Frame(_declare(body.__name__, None, dtypes))
+            frame = Frame(_declare(body.__name__, None, [value.dtype for value in passed]))
             with frame.entered():
-                parameters = [
-                    Pointer(Value(node), given.dtype) if isinstance(given, Pointer) else Value(node)
-                    for node, given in zip(frame.function.args, arguments, strict=True)
-                ]
-                result: Any = body(*parameters)  # type: ignore[call-arg, arg-type]
+                nodes = iter(frame.function.args)
+
+                def received(leaf: Value | Pointer) -> Value | Pointer:
+                    node = next(nodes)
+                    return (
+                        Pointer(Value(node), leaf.dtype)
+                        if isinstance(leaf, Pointer)
+                        else Value(node, leaf.dtype)
+                    )
+
+                result = cast(Callable[..., Value | None], body)(*_mapped(arguments, received))
                 leave(result)
             if result is not None:  # known only now that the body is written
-                frame.function.ftype.return_type = frame.function.return_value.type = TYPES[result.dtype]
+                frame.function.ftype.return_type = frame.function.return_value.type = result.dtype.llvm
             known[key] = frame.function
-        return Value(builder().call(known[key], [_node(argument) for argument in arguments]))
+        return cast(R, Value(builder().call(known[key], [value.node for value in passed])))
 
-    return invoke  # type: ignore[return-value]
+    return invoke
+
+
+def _mapped(items: tuple[object, ...], change: Callable[[Value | Pointer], object]) -> tuple[object, ...]:
+    changed = [
+        change(item)
+        if isinstance(item, Value | Pointer)
+        else _mapped(item, change)
+        if isinstance(item, tuple)
+        else item
+        for item in items
+    ]
+    return getattr(type(items), "_make", tuple)(changed)
 
 
 class Pool(NamedTuple):
@@ -93,24 +121,26 @@ def parallel(pool: Pool, count: Number, worthwhile: Value) -> Iterator[Value]:
 
     The body becomes a function with its own stack. It may use the scalars and pointers around it.
     """
-    task = Frame(_declare("task", None, ("address", "int64")), parent=current_frame())
+    task = Frame(_declare("task", None, (ADDRESS, INT64)), parent=current_frame())
     with task.entered():
         yield Value(task.function.args[1])
         leave()
-    surroundings = stack("int64", len(task.captured))
+    surroundings = stack(INT64, len(task.captured))
     for slot, node in enumerate(task.captured):
         builder().store(node, (surroundings + slot).address.node)
     for threaded in branch(worthwhile & (lift(count) > 1) & Pointer(pool.run).present):
         if threaded:
-            call(pool.run, "address", pool.context, _address_of(task.function), count, 0, surroundings)
+            call(pool.run, ADDRESS, pool.context, _address_of(task.function), count, 0, surroundings)
         else:
             for index in loop(count):
                 builder().call(task.function, [surroundings.address.node, index.node])
 
 
-def _declare(name: str, result: str | None, parameters: Sequence[str], exported: bool = False) -> ir.Function:
+def _declare(
+    name: str, result: DType | None, parameters: Sequence[DType], exported: bool = False
+) -> ir.Function:
     module = current_program().module
-    signature = ir.FunctionType(_result_type(result), [TYPES[dtype] for dtype in parameters])
+    signature = ir.FunctionType(_result_type(result), [dtype.llvm for dtype in parameters])
     function = ir.Function(module, signature, name if exported else module.get_unique_name(name.strip("<>")))
     function.linkage = "" if exported else "internal"
     function.attributes.add("noinline")
@@ -121,9 +151,9 @@ def _address_of(function: ir.Function) -> Value:
     return Value(ir.FormattedConstant(POINTER, function.get_reference()))
 
 
-def _result_type(result: str | None) -> ir.Type:
-    return TYPES[result] if result else ir.VoidType()
+def _result_type(result: DType | None) -> ir.Type:
+    return result.llvm if result else ir.VoidType()
 
 
-def _node(argument: Argument) -> Any:
+def _node(argument: Argument) -> ir.Value:
     return (argument.address if isinstance(argument, Pointer) else lift(argument)).node

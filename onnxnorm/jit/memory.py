@@ -8,9 +8,10 @@ from typing import Any, Protocol
 
 from llvmlite import ir
 
-from .halves import HALVES, narrow, widen
+from .dtypes import ADDRESS, FLOAT64, INT8, INT16, INT32, INT64, DType
+from .halves import narrow, widen
 from .program import POINTER, builder, call_named, current_frame, current_program
-from .values import TYPES, Number, Value, lift, llvm_type, select, size_of
+from .values import Number, Value, lift, llvm_type, select
 
 CACHE_LINE = 64
 
@@ -24,21 +25,22 @@ class Place(Protocol):
 class Pointer:
     """The address of elements of `dtype`. 16-bit floats load as float32; a store converts its value."""
 
-    def __init__(self, address: Value | None, dtype: str = "int8") -> None:
+    def __init__(self, address: Value | None, dtype: DType = INT8) -> None:
         self.address = Value(ir.Constant(POINTER, None)) if address is None else address
         self.dtype = dtype
-        self._stored = "int16" if dtype in HALVES else dtype
+        self._is_half = dtype != dtype.arithmetic
+        self._stored = INT16 if self._is_half else dtype
 
     @property
-    def arithmetic(self) -> str:
+    def arithmetic(self) -> DType:
         """The dtype of what is loaded."""
-        return "float32" if self.dtype in HALVES else self.dtype
+        return self.dtype.arithmetic
 
     @property
     def present(self) -> Value:
         return self.address != Pointer(None).address
 
-    def view(self, dtype: str) -> Pointer:
+    def view(self, dtype: DType) -> Pointer:
         return Pointer(self.address, dtype)
 
     def opaque(self) -> Pointer:
@@ -50,7 +52,7 @@ class Pointer:
     def __add__(self, elements: Number) -> Pointer:
         offset = [lift(elements).node]
         return Pointer(
-            Value(builder().gep(self.address.node, offset, source_etype=TYPES[self._stored])), self.dtype
+            Value(builder().gep(self.address.node, offset, source_etype=self._stored.llvm)), self.dtype
         )
 
     def __getitem__(self, index: Value | int | Place) -> Value:
@@ -66,19 +68,19 @@ class Pointer:
         """Lanes that `mask` turns off are not touched, and read as zero."""
         kind, address = llvm_type(self._stored, lanes), self.address.node
         if mask is None:
-            value = Value(builder().load(address, typ=kind, align=1))
+            value = Value(builder().load(address, typ=kind, align=1), self._stored)
         else:
             zeros = lift(0, self._stored, lanes)
-            arguments = [address, TYPES["int32"](1), mask.node, zeros.node]
-            value = Value(call_named(f"llvm.masked.load.{zeros.suffix}.p0", kind, arguments))
-        return widen(value, self.dtype) if self.dtype in HALVES else value
+            arguments = [address, INT32.llvm(1), mask.node, zeros.node]
+            value = Value(call_named(f"llvm.masked.load.{zeros.suffix}.p0", kind, arguments), self._stored)
+        return widen(value, self.dtype) if self._is_half else value
 
     def store(self, value: Number, lanes: int = 0, mask: Value | None = None) -> None:
         value = self._as_stored(value, lanes)
         if mask is None:
             builder().store(value.node, self.address.node, align=1)
         else:
-            arguments = [value.node, self.address.node, TYPES["int32"](1), mask.node]
+            arguments = [value.node, self.address.node, INT32.llvm(1), mask.node]
             call_named(f"llvm.masked.store.{value.suffix}.p0", ir.VoidType(), arguments)
 
     def stream(self, vector: Value, wanted: Value) -> None:
@@ -87,35 +89,35 @@ class Pointer:
         Other threads see the result after the next atomic operation, such as ends any parallel loop.
         """
         vector, address = self._as_stored(vector), self.address.node
-        alignment = min(CACHE_LINE, vector.lanes * size_of(self.dtype))
-        aligned = wanted & (Value(builder().ptrtoint(address, TYPES["int64"])) % alignment == 0)
+        alignment = min(CACHE_LINE, vector.lanes * self.dtype.size)
+        aligned = wanted & (Value(builder().ptrtoint(address, INT64.llvm)) % alignment == 0)
         with builder().if_else(aligned.node) as (streaming, cached):
             with streaming:
-                hint = current_program().module.add_metadata([TYPES["int32"](1)])
+                hint = current_program().module.add_metadata([INT32.llvm(1)])
                 builder().store(vector.node, address, align=alignment).set_metadata("nontemporal", hint)
             with cached:
                 builder().store(vector.node, address, align=1)
 
     def _as_stored(self, value: Number, lanes: int = 0) -> Value:
         value = lift(value, self.arithmetic, lanes)
-        return narrow(value, self.dtype) if self.dtype in HALVES else value
+        return narrow(value, self.dtype) if self._is_half else value
 
     def clear(self, elements: Number) -> None:
-        arguments = [self.address.node, TYPES["int32"](0), lift(elements * size_of(self.dtype)).node]
+        arguments = [self.address.node, INT32.llvm(0), lift(elements * self.dtype.size).node]
         call_named("memset", POINTER, arguments)
 
     def prefetch(self, elements: int = 1, level: int = 2) -> None:
         """Asks for `elements` to be brought into the cache of that level. Any address is harmless."""
-        flags = [TYPES["int32"](flag) for flag in (0, 4 - level, 1)]  # to read, locality, data
-        for offset in range(0, elements, CACHE_LINE // size_of(self.dtype)):
+        flags = [INT32.llvm(flag) for flag in (0, 4 - level, 1)]  # to read, locality, data
+        for offset in range(0, elements, CACHE_LINE // self.dtype.size):
             call_named("llvm.prefetch.p0", ir.VoidType(), [(self + offset).address.node, *flags])
 
 
-def stack(dtype: str, count: int = 1) -> Pointer:
+def stack(dtype: DType, count: int = 1) -> Pointer:
     """Room for `count` elements, not initialised, until the function returns."""
-    size = count * size_of(dtype)
+    size = count * dtype.size
     alignment = CACHE_LINE if size >= CACHE_LINE else 8
-    return Pointer(Value(current_frame().allocate(ir.ArrayType(TYPES["int8"], size), alignment)), dtype)
+    return Pointer(Value(current_frame().allocate(ir.ArrayType(INT8.llvm, size), alignment)), dtype)
 
 
 class Variable:
@@ -136,11 +138,11 @@ class Variable:
         self._slot.store(value, self._lanes)
 
 
-_FIELD_DTYPES: dict[type, str] = {
-    ctypes.c_char: "int8",
-    ctypes.c_int64: "int64",
-    ctypes.c_double: "float64",
-    ctypes.c_void_p: "address",
+_FIELD_DTYPES: dict[type, DType] = {
+    ctypes.c_char: INT8,
+    ctypes.c_int64: INT64,
+    ctypes.c_double: FLOAT64,
+    ctypes.c_void_p: ADDRESS,
 }
 
 
@@ -156,7 +158,7 @@ class Record:
 
     def __init__(self, layout: type[ctypes.Structure], address: Value | None = None) -> None:
         """Without an address, the record is new and on the stack."""
-        pointer = stack("int8", ctypes.sizeof(layout)) if address is None else Pointer(address)
+        pointer = stack(INT8, ctypes.sizeof(layout)) if address is None else Pointer(address)
         vars(self).update(_pointer=pointer, _layout=layout, address=pointer.address)
 
     def __getitem__(self, index: Number) -> Record:
@@ -182,18 +184,18 @@ class Record:
 def text(string: str) -> Pointer:
     """A C string."""
     data = bytearray(string.encode() + b"\0")
-    return Pointer(_global(ir.Constant(ir.ArrayType(TYPES["int8"], len(data)), data)))
+    return Pointer(_global(ir.Constant(ir.ArrayType(INT8.llvm, len(data)), data)))
 
 
 def constant_array(words: Sequence[int | Value | Pointer]) -> Pointer:
     """Integers and addresses that are known when linking, one 64-bit word each."""
     nodes = [(word.address if isinstance(word, Pointer) else lift(word)).node for word in words]
-    return Pointer(_global(ir.Constant.literal_struct(nodes)), "int64")
+    return Pointer(_global(ir.Constant.literal_struct(nodes)), INT64)
 
 
 def static_word() -> Pointer:
     """An int64 that starts as 0 and lasts as long as the code."""
-    return Pointer(_global(TYPES["int64"](0), constant=False), "int64")
+    return Pointer(_global(INT64.llvm(0), constant=False), INT64)
 
 
 def _global(initial: ir.Constant, constant: bool = True) -> Value:

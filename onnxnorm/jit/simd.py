@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
-from .control import loop, when
+from .control import branch, loop, when
+from .dtypes import INT16, INT32, INT64, UINT16, DType
 from .memory import Pointer
 from .program import call_named, current_target
-from .values import Number, Value, lift, llvm_type, select, size_of
+from .values import Number, Value, lift, llvm_type, minimum, select
 
 
 class Lanes(NamedTuple):
@@ -29,12 +30,12 @@ class Lanes(NamedTuple):
         return value if self.mask is None else select(self.mask, value, otherwise)
 
 
-def lanes_of(dtype: str) -> int:
+def lanes_of(dtype: DType) -> int:
     """How many elements fill a register."""
-    return current_target().vector_bytes // size_of(dtype)
+    return current_target().vector_bytes // dtype.size
 
 
-def vectors(count: Number, dtype: str, unroll: int = 1, head: Value | None = None) -> Iterator[Lanes]:
+def vectors(count: Number, dtype: DType, unroll: int = 1, head: Value | None = None) -> Iterator[Lanes]:
     """Covers `count` elements, `unroll` registers at a time, then singly, the last one masked.
 
     The first `head` elements, fewer than a register holds and than `count`, get a masked vector of their own.
@@ -51,40 +52,94 @@ def vectors(count: Number, dtype: str, unroll: int = 1, head: Value | None = Non
 
 
 def _partial(start: Number, count: Value, width: int) -> Iterator[Lanes]:
-    numbers = Value(ir.Constant(llvm_type("int32", width), list(range(width))))
     with when(count != 0):
-        yield Lanes(start, width, numbers < count.to("int32"))
+        yield Lanes(start, width, lane_numbers(width) < count.to(INT32))
 
 
-def whole_vectors(count: Number, dtype: str) -> Iterator[Lanes]:
+def lane_numbers(width: int) -> Value:
+    return Value(ir.Constant(llvm_type(INT32, width), list(range(width))))
+
+
+def covering(count: Value, dtype: DType) -> Iterator[Lanes]:
+    """Like `vectors`, for work that may be done twice: the last vector steps back, as masks are slow on AMD."""
+    width = lanes_of(dtype)
+    for whole in branch(count >= width):
+        if whole:
+            for start in loop(0, count, width):
+                yield Lanes(minimum(start, count - width), width)
+        else:
+            yield from _partial(0, count, width)
+
+
+def whole_vectors(count: Number, dtype: DType) -> Iterator[Lanes]:
     """Covers `count` elements of padded arrays, so the last vector may run over."""
     for start in loop(0, count, lanes_of(dtype)):
         yield Lanes(start, lanes_of(dtype))
 
 
 def transpose(rows: Sequence[Value]) -> list[Value]:
-    """The columns of a square of vectors."""
+    """The columns of a square of vectors. Longer vectors are several squares, side by side."""
     rows, size = list(rows), len(rows)
-    # Each round swaps off-diagonal squares twice as large as the last.
-    for distance in (1 << bit for bit in range(size.bit_length() - 1)):
-        upper = [size + lane - distance if lane & distance else lane for lane in range(size)]
-        lower = [size + lane if lane & distance else lane + distance for lane in range(size)]
+    for distance in _powers_below(size):
         for top in (row for row in range(size) if not row & distance):
-            first, second = rows[top], rows[top + distance]
-            rows[top], rows[top + distance] = first.shuffle(upper, second), first.shuffle(lower, second)
+            rows[top], rows[top + distance] = _exchange(rows[top], rows[top + distance], distance)
     return rows
 
 
-def dot_pairs(total: Value, pair: Pointer, right: Value) -> Value:
-    """Adds to each int32 lane of `total` the dot product of the int16 `pair` and that lane's in `right`."""
+def totals(vectors: Sequence[Value]) -> Value:
+    """The sum of each vector, side by side. There are as many as each has lanes."""
+    for distance in _powers_below(len(vectors)):
+        pairs = (_exchange(a, b, distance) for a, b in zip(vectors[::2], vectors[1::2], strict=True))
+        vectors = [upper + lower for upper, lower in pairs]
+    return vectors[0]
+
+
+def _powers_below(size: int) -> list[int]:
+    return [1 << bit for bit in range(size.bit_length() - 1)]
+
+
+def _exchange(first: Value, second: Value, distance: int) -> tuple[Value, Value]:
+    """Swaps the off-diagonal squares, of side `distance`, of a matrix in which the two are that far apart."""
+    size = first.lanes
+    upper = [size + lane - distance if lane & distance else lane for lane in range(size)]
+    lower = [size + lane if lane & distance else lane + distance for lane in range(size)]
+    return first.shuffle(upper, second), first.shuffle(lower, second)
+
+
+def dot_pairs(total: Value, left: Value, right: Value) -> Value:
+    """Adds to each int32 lane of `total` the dot product of that lane's two int16 in `left` and in `right`."""
     target, bits, kind = current_target(), 32 * total.lanes, total.node.type
     if target.architecture == "aarch64":
         for half in (0, 1):
-            factors = lift(pair.view("int16")[half], lanes=total.lanes), (right >> 16 * half).to("int16")
-            total += Value(call_named("llvm.aarch64.neon.smull.v4i32", kind, [each.node for each in factors]))
+            factors = [(each >> 16 * half).to(INT16).node for each in (left, right)]
+            total += Value(call_named("llvm.aarch64.neon.smull.v4i32", kind, factors))
         return total
-    nodes = [each.view("int16").node for each in (lift(pair[0], lanes=total.lanes), right)]
+    if bits == 512 and "avx512bw" not in target.features:  # so that any CPU can test the widest tiles
+        low, high = (
+            dot_pairs(*(each.shuffle(range(start, start + 8)) for each in (total, left, right)))
+            for start in (0, 8)
+        )
+        return low.shuffle(range(16), high)
+    nodes = [each.view(INT16).node for each in (left, right)]
     if {"avx512vnni", "avxvnni"} & set(target.features):
         return Value(call_named(f"llvm.x86.avx512.vpdpwssd.{bits}", kind, [total.node, *nodes]))
     name = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}[bits]
     return total + Value(call_named(f"llvm.x86.{name}", kind, nodes))
+
+
+def broadcast_pair(pair: Pointer, lanes: int) -> Value:
+    """Two int16 in every int32 lane. NEON multiplies by one int16 for nothing, if it is loaded as that."""
+    if current_target().architecture != "aarch64":
+        return lift(pair[0], lanes=lanes)
+    low, high = (lift(pair.view(UINT16)[half], lanes=lanes).to(INT32) for half in (0, 1))
+    return low | high << 16
+
+
+def narrowed(low: Value, high: Value) -> Value:
+    """Two vectors of int32 that fit an int16, as one vector of those."""
+    lanes = low.lanes
+    if current_target().architecture != "x86_64" or "avx512bw" in current_target().features or lanes > 8:
+        return low.shuffle(range(2 * lanes), high).to(INT16)
+    name = "llvm.x86.avx2.packssdw" if lanes == 8 else "llvm.x86.sse2.packssdw.128"
+    packed = Value(call_named(name, llvm_type(INT16, 2 * lanes), [low.node, high.node]))
+    return packed if lanes == 4 else packed.view(INT64).shuffle([0, 2, 1, 3]).view(INT16)

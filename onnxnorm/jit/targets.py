@@ -11,12 +11,13 @@ class Target(NamedTuple):
     architecture: str
     features: tuple[str, ...]  # in LLVM's spelling
     vector_bytes: int
-    tile: tuple[int, int]  # rows and vectors of a matrix product that fit the registers
+    base: str = ""
+    """A plainer target, whose tables serve where this has no row, and whose floating-point code is the same."""
 
     @property
-    def for_floats(self) -> "Target":
-        """The plainest target that gives the same code where there are no integer dot products."""
-        return TARGETS[self.name.removesuffix("vnni")]
+    def lineage(self) -> list["Target"]:
+        """Itself, then each plainer one."""
+        return [self, *(TARGETS[self.base].lineage if self.base else ())]
 
     @property
     def converts_float16(self) -> bool:
@@ -30,12 +31,15 @@ _AVX512 = (*_AVX2, "avx512f", "avx512vl", "avx512bw", "avx512dq")
 TARGETS = {
     target.name: target
     for target in (
-        Target("avx512vnni", "x86_64", (*_AVX512, "avx512vnni"), 64, (6, 4)),
-        Target("avx512", "x86_64", _AVX512, 64, (6, 4)),
-        Target("avx2vnni", "x86_64", (*_AVX2, "avxvnni"), 32, (6, 2)),
-        Target("avx2", "x86_64", _AVX2, 32, (6, 2)),
-        Target("generic", "x86_64", (), 16, (4, 2)),
-        Target("neon", "aarch64", ("neon",), 16, (5, 4)),
+        Target(
+            "avx512amd", "x86_64", (*_AVX512, "avx512vnni", "sse4a"), 64, "avx512vnni"
+        ),  # only AMD has SSE4a
+        Target("avx512vnni", "x86_64", (*_AVX512, "avx512vnni"), 64, "avx512"),
+        Target("avx512", "x86_64", _AVX512, 64),
+        Target("avx2vnni", "x86_64", (*_AVX2, "avxvnni"), 32, "avx2"),
+        Target("avx2", "x86_64", _AVX2, 32),
+        Target("generic", "x86_64", (), 16),
+        Target("neon", "aarch64", ("neon",), 16),
     )
 }
 

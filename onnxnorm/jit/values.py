@@ -7,31 +7,14 @@ from typing import Any, TypeAlias
 
 from llvmlite import ir
 
-from .program import POINTER, builder, call_named, current_frame
-
-TYPES = {
-    "bool": ir.IntType(1),
-    "int8": ir.IntType(8),
-    "int16": ir.IntType(16),
-    "int32": ir.IntType(32),
-    "int64": ir.IntType(64),
-    "float16": ir.HalfType(),
-    "float32": ir.FloatType(),
-    "float64": ir.DoubleType(),
-    "address": POINTER,
-}
-_DTYPES = {str(kind): dtype for dtype, kind in TYPES.items()}
-_BYTES = {"bool": 1, "int8": 1, "int16": 2, "float16": 2, "bfloat16": 2, "int32": 4, "float32": 4}
+from .dtypes import BOOL, FLOAT64, INT32, INT64, DType, dtype_of
+from .program import builder, call_named, current_frame
 
 Number: TypeAlias = "Value | int | float"
 
 
-def size_of(dtype: str) -> int:
-    return _BYTES.get(dtype, 8)
-
-
-def llvm_type(dtype: str, lanes: int = 0) -> ir.Type:
-    return ir.VectorType(TYPES[dtype], lanes) if lanes else TYPES[dtype]
+def llvm_type(dtype: DType, lanes: int = 0) -> ir.Type:
+    return ir.VectorType(dtype.llvm, lanes) if lanes else dtype.llvm
 
 
 def _arithmetic(on_integers: str, on_floats: str = "", reflected: bool = False) -> Callable[..., Value]:
@@ -39,7 +22,7 @@ def _arithmetic(on_integers: str, on_floats: str = "", reflected: bool = False) 
         left, right = _alike(other, self) if reflected else _alike(self, other)
         if left.is_float:  # `contract` lets a * b + c become one instruction, and allows nothing else
             return Value(getattr(builder(), on_floats)(left.node, right.node, flags=("contract",)))
-        return Value(getattr(builder(), on_integers)(left.node, right.node))
+        return Value(getattr(builder(), on_integers)(left.node, right.node), left.dtype)
 
     return operator
 
@@ -48,7 +31,8 @@ def _comparison(symbol: str) -> Callable[..., Any]:
     def operator(self: Value, other: Number) -> Value:
         left, right = _alike(self, other)
         on_floats = builder().fcmp_unordered if symbol == "!=" else builder().fcmp_ordered
-        return Value((on_floats if left.is_float else builder().icmp_signed)(symbol, left.node, right.node))
+        on_integers = builder().icmp_unsigned if left.dtype.kind == "unsigned" else builder().icmp_signed
+        return Value((on_floats if left.is_float else on_integers)(symbol, left.node, right.node))
 
     return operator
 
@@ -56,24 +40,24 @@ def _comparison(symbol: str) -> Callable[..., Any]:
 class Value:
     """A scalar, or a vector of `lanes` elements. `//`, `%` and `>>` take integers of at least 0."""
 
-    def __init__(self, node: Any) -> None:
+    def __init__(self, node: ir.Value, dtype: DType | None = None) -> None:
         self._node = node
         self._owner = None if isinstance(node, ir.Constant | ir.GlobalValue) else current_frame()
         self.lanes: int = node.type.count if isinstance(node.type, ir.VectorType) else 0
-        self.dtype: str = _DTYPES.get(str(node.type.element if self.lanes else node.type), "address")
+        self.dtype: DType = dtype or dtype_of(node.type.element if self.lanes else node.type)
 
     @property
-    def node(self) -> Any:
+    def node(self) -> ir.Value:
         return current_frame().reach(self._node, self._owner) if self._owner else self._node
 
     @property
     def is_float(self) -> bool:
-        return self.dtype.startswith("float")
+        return self.dtype.is_float
 
     @property
     def suffix(self) -> str:
         """The type, as the names of LLVM's intrinsics spell it."""
-        element = f"{'f' if self.is_float else 'i'}{8 * size_of(self.dtype)}"
+        element = f"{'f' if self.is_float else 'i'}{8 * self.dtype.size}"
         return f"v{self.lanes}{element}" if self.lanes else element
 
     __add__ = __radd__ = _arithmetic("add", "fadd")
@@ -104,7 +88,7 @@ class Value:
         return Value(builder().fneg(self.node)) if self.is_float else 0 - self
 
     def __invert__(self) -> Value:
-        return Value(builder().xor(self.node, lift(-1, self.dtype, self.lanes).node))
+        return Value(builder().xor(self.node, lift(-1, self.dtype, self.lanes).node), self.dtype)
 
     def __abs__(self) -> Value:
         return self._intrinsic("fabs")
@@ -112,35 +96,39 @@ class Value:
     def sqrt(self) -> Value:
         return self._intrinsic("sqrt")
 
-    def to(self, dtype: str) -> Value:
+    def to(self, dtype: DType) -> Value:
         """The same number in another type."""
         if dtype == self.dtype:
             return self
-        widens = self.dtype == "bool" or size_of(dtype) > size_of(self.dtype)
-        if dtype.startswith("float"):
-            cast = ("fpext" if widens else "fptrunc") if self.is_float else "sitofp"
+        widens, unsigned = self.dtype == BOOL or dtype.size > self.dtype.size, self.dtype.kind != "signed"
+        if self.is_float and dtype.is_float:
+            cast = "fpext" if widens else "fptrunc"
         elif self.is_float:
-            cast = "fptosi"
+            cast = "fptoui" if dtype.kind == "unsigned" else "fptosi"
+        elif dtype.is_float:
+            cast = "uitofp" if unsigned else "sitofp"
         else:
-            cast = "zext" if self.dtype == "bool" else "sext" if widens else "trunc"
-        return Value(getattr(builder(), cast)(self.node, llvm_type(dtype, self.lanes)))
+            cast = "trunc" if not widens else "zext" if unsigned else "sext"
+        return Value(getattr(builder(), cast)(self.node, llvm_type(dtype, self.lanes)), dtype)
 
-    def view(self, dtype: str) -> Value:
+    def view(self, dtype: DType) -> Value:
         """The same bits as another type."""
-        lanes = self.lanes * size_of(self.dtype) // size_of(dtype)
-        return Value(builder().bitcast(self.node, llvm_type(dtype, lanes)))
+        lanes = self.lanes * self.dtype.size // dtype.size
+        return Value(builder().bitcast(self.node, llvm_type(dtype, lanes)), dtype)
 
     def shuffle(self, order: Sequence[int], other: Value | None = None) -> Value:
         """Picks lanes by number, from this vector followed by `other`."""
-        indices = ir.Constant(llvm_type("int32", len(order)), list(order))
-        return Value(builder().shuffle_vector(self.node, (self if other is None else other).node, indices))
+        indices = ir.Constant(llvm_type(INT32, len(order)), list(order))
+        return Value(
+            builder().shuffle_vector(self.node, (self if other is None else other).node, indices), self.dtype
+        )
 
     def fold(self, combine: Callable[[Value, Value], Value] = __add__, lanes: int = 0) -> Value:
         """Combines the two halves of a vector until `lanes` are left; by default, adds it up to a scalar."""
         if self.lanes == lanes:
             return self
         if self.lanes == 1:
-            return Value(builder().extract_element(self.node, TYPES["int32"](0)))
+            return Value(builder().extract_element(self.node, INT32.llvm(0)), self.dtype)
         half = self.lanes // 2
         return combine(self.shuffle(range(half)), self.shuffle(range(half, 2 * half))).fold(combine, lanes)
 
@@ -153,7 +141,7 @@ class Value:
     def any(self) -> Value:
         if not self.lanes:
             return self
-        return Value(call_named(f"llvm.vector.reduce.or.v{self.lanes}i1", TYPES["bool"], [self.node]))
+        return Value(call_named(f"llvm.vector.reduce.or.v{self.lanes}i1", BOOL.llvm, [self.node]))
 
     def _intrinsic(self, name: str) -> Value:
         return Value(call_named(f"llvm.{name}.{self.suffix}", self.node.type, [self.node]))
@@ -169,20 +157,22 @@ class _Splat(ir.FormattedConstant):
         return f"{self.type} {self.constant}"
 
 
-def lift(number: Number, dtype: str | None = None, lanes: int = 0) -> Value:
+def lift(number: Number, dtype: DType | None = None, lanes: int = 0) -> Value:
     """`number` as a Value of `dtype`, repeated over `lanes` if it is a scalar."""
     if not isinstance(number, Value):
-        dtype = dtype or {bool: "bool", int: "int64", float: "float64"}.get(type(number), "int64")
-        element = TYPES[dtype](float(number) if dtype.startswith("float") else int(number))
+        dtype = dtype or {bool: BOOL, int: INT64, float: FLOAT64}.get(type(number), INT64)
+        element = dtype.llvm(float(number) if dtype.is_float else int(number))
         if not lanes:
-            return Value(element)
-        return Value(_Splat(llvm_type(dtype, lanes), element))
+            return Value(element, dtype)
+        return Value(_Splat(llvm_type(dtype, lanes), element), dtype)
     number = number.to(dtype or number.dtype)
     if number.lanes or not lanes:
         return number
     empty = ir.Constant(llvm_type(number.dtype, lanes), None)
-    first = builder().insert_element(empty, number.node, TYPES["int32"](0))
-    return Value(builder().shuffle_vector(first, empty, ir.Constant(llvm_type("int32", lanes), None)))
+    first = builder().insert_element(empty, number.node, INT32.llvm(0))
+    return Value(
+        builder().shuffle_vector(first, empty, ir.Constant(llvm_type(INT32, lanes), None)), number.dtype
+    )
 
 
 def _alike(left: Number, right: Number, lanes: int = 0) -> tuple[Value, Value]:
@@ -195,7 +185,7 @@ def _alike(left: Number, right: Number, lanes: int = 0) -> tuple[Value, Value]:
 
 def select(condition: Value, if_true: Number, if_false: Number) -> Value:
     chosen, other = _alike(if_true, if_false, condition.lanes)
-    return Value(builder().select(condition.node, chosen.node, other.node))
+    return Value(builder().select(condition.node, chosen.node, other.node), chosen.dtype)
 
 
 def minimum(value: Number, limit: Number) -> Value:

@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
-from ..jit import Value, clamp, maximum, minimum
+from ..jit import FLOAT32, INT32, INT64, Value, clamp, maximum, minimum
 
 LOG2_E = math.log2(math.e)
 
@@ -27,7 +27,7 @@ def gelu_tanh(x: Value) -> Value:
 
 def gelu(x: Value) -> Value:
     """relu(x) less |x| times the normal distribution's tail beyond |x|: nothing cancels on either side."""
-    reach, degree = (6, 7) if x.dtype == "float32" else (9, 20)  # beyond `reach` the tail is below rounding
+    reach, degree = (6, 7) if x.dtype == FLOAT32 else (9, 20)  # beyond `reach` the tail is below rounding
     distance = minimum(abs(x), reach)
     ratio = _polynomial(8 / (distance + 4) - 1.4, _tail_over_density, 8 / (reach + 4) - 1.4, 0.6, degree)
     return relu(x) - distance * ratio * exp2(x * x * (-LOG2_E / 2))
@@ -51,9 +51,7 @@ def _tail_over_density(u: float) -> float:
 
 def exp2(x: Value) -> Value:
     """Saturates to 0 and to infinity."""
-    integer, mantissa, bias, degree = (
-        ("int32", 23, 127, 5) if x.dtype == "float32" else ("int64", 52, 1023, 11)
-    )
+    integer, mantissa, bias, degree = (INT32, 23, 127, 5) if x.dtype == FLOAT32 else (INT64, 52, 1023, 11)
     x = clamp(x, -bias, bias + 1)
     rounder = 1.5 * 2**mantissa + bias  # adding it leaves round(x) + bias in the lowest bits
     rounded = x + rounder

@@ -7,7 +7,21 @@ from functools import reduce
 from operator import and_
 from typing import NamedTuple
 
-from ..jit import Number, Value, Variable, branch, lift, loop, select, stack, when
+from ..jit import (
+    INT64,
+    Lanes,
+    Number,
+    Pointer,
+    Value,
+    Variable,
+    branch,
+    choose,
+    lift,
+    loop,
+    select,
+    stack,
+    when,
+)
 
 MAX_AXES = 40
 
@@ -31,6 +45,19 @@ class Strides(NamedTuple):
         return reduce(and_, (lift(mine) == theirs for mine, theirs in zip(self, other, strict=True)))
 
 
+class Broadcast(NamedTuple):
+    """An index into a tensor whose stride along the vector is 1 or 0."""
+
+    lanes: Lanes
+    offset: Number
+    stride: Number
+
+    def load(self, pointer: Pointer) -> Value:
+        start = pointer + self.offset
+        repeats = lift(self.stride) == 0
+        return choose(repeats, lambda: lift(start[0], lanes=self.lanes.width), lambda: start[self.lanes])
+
+
 class Axis(NamedTuple):
     size: Value
     strides: Strides
@@ -51,7 +78,7 @@ class Axes:
     _WORDS = 1 + len(Strides._fields)
 
     def __init__(self) -> None:
-        self._table = stack("int64", MAX_AXES * self._WORDS)
+        self._table = stack(INT64, MAX_AXES * self._WORDS)
         self.count = Variable(0)
 
     def __getitem__(self, index: Number) -> Axis:
@@ -82,7 +109,7 @@ class Axes:
                     if continues:
                         merged[last] = Axis(inner.size * axis.size, inner.strides)
                     else:
-                        merged.count.value -= (inner.size == 1).to("int64")
+                        merged.count.value -= (inner.size == 1).to(INT64)
                         merged.append(axis)
         return merged
 

@@ -1,8 +1,7 @@
 """Adds tensors of different shapes."""
 
 from ..jit import Pointer, loop, vectors
-from .axes import Axes, Strides
-from .blocks import Broadcast
+from .axes import Axes, Broadcast, Strides
 
 
 def add_broadcast(axes: Axes, first: Pointer, second: Pointer, out: Pointer) -> None:

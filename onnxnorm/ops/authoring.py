@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from ..errors import OnnxNormError
+from ..support.errors import OnnxNormError
 from .bodies import define
 from .schema import DOMAIN, LAYER_NORM, OPERATORS, Role
 

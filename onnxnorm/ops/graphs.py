@@ -22,6 +22,12 @@ def our_operator(named: ir.Node | ir.Function) -> Operator | None:
     return OPERATORS.get(name) if named.domain == DOMAIN else None
 
 
+def by_port(node: ir.Node) -> dict[str, ir.Value]:
+    """The inputs that one of our nodes has."""
+    ports = zip(OPERATORS[node.op_type].inputs, node.inputs, strict=False)
+    return {port.name: value for port, value in ports if value is not None}
+
+
 def holds_ours(node: ir.Node) -> bool:
     """Whether it is one of ours, or has one in a subgraph."""
     inner = (each for graph in subgraphs(node).values() for each in graph.all_nodes())

@@ -2,23 +2,16 @@
 
 import numpy as np
 
-from .schema import BLOCK, LENGTH, PANEL, WeightsFormat
-
-
-def stored_shapes(layout: WeightsFormat, depth: int, columns: int) -> list[tuple[int, ...]]:
-    """Those of W and, if the layout has it, of WScale."""
-    panels = -(-columns // PANEL)
-    shapes: dict[WeightsFormat, list[tuple[int, ...]]] = {
-        WeightsFormat.KN: [(depth, columns)],
-        WeightsFormat.NK: [(columns, depth)],
-        WeightsFormat.PANELS: [(panels, depth, PANEL)],
-        WeightsFormat.INT16: [(panels, -(-depth // 2), PANEL, 2), (panels, -(-depth // BLOCK), PANEL)],
-    }
-    return shapes[layout]
+PANEL = 16
+"""Columns of W that the packed layouts store side by side."""
+BLOCK = 256
+"""Rows of W that share one scale in the int16 layouts."""
+LENGTH = 46_000
+"""Euclidean length of a quantised block: by Cauchy-Schwarz, the dot product of two such fits an int32."""
 
 
 def pack(weights: np.ndarray) -> np.ndarray:
-    """Lays `[K, N]` out as `WeightsFormat.PANELS`."""
+    """Lays `[K, N]` out as `[ceil(N / 16), K, 16]`."""
     depth, columns = weights.shape
     whole, rest = divmod(columns, PANEL)
     panels = np.zeros((whole + bool(rest), depth, PANEL), weights.dtype)
@@ -33,15 +26,15 @@ def unpack(panels: np.ndarray, columns: int) -> np.ndarray:
     return panels.swapaxes(0, 1).reshape(depth, count * PANEL)[:, :columns]
 
 
-def quantize(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Lays finite `[K, N]` weights out as `WeightsFormat.INT16`: the inputs W and WScale."""
+def quantize(weights: np.ndarray, limit: int = 32767) -> tuple[np.ndarray, np.ndarray]:
+    """Lays finite `[K, N]` weights out as int16 of at most `limit`: the inputs W and WScale."""
     depth, columns = weights.shape
     pairs = -(-depth // 2)
     integers = np.zeros((2 * pairs, columns), np.int16)
     steps = np.empty((-(-depth // BLOCK), columns), np.float32)
     for step, start in zip(steps, range(0, depth, BLOCK), strict=True):
         block = weights[start : start + BLOCK].astype(np.float64)
-        wanted = np.maximum(np.linalg.norm(block, axis=0) / LENGTH, np.abs(block).max(axis=0) / 32767)
+        wanted = np.maximum(np.linalg.norm(block, axis=0) / LENGTH, np.abs(block).max(axis=0) / limit)
         step[:] = np.maximum(wanted, np.finfo(np.float32).tiny)
         integers[start : start + len(block)] = np.rint(block / step)
     panels = pack(integers)
@@ -53,3 +46,16 @@ def dequantize(integers: np.ndarray, scales: np.ndarray, depth: int, columns: in
     count, pairs = integers.shape[:2]
     panels = integers.swapaxes(2, 3).reshape(count, 2 * pairs, PANEL)[:, :depth]
     return unpack(panels * scales.repeat(BLOCK, axis=1)[:, :depth], columns)
+
+
+def row_lengths(weights: np.ndarray) -> np.ndarray:
+    """The Euclidean length of each row, relative to the usual one."""
+    lengths = np.sqrt(np.einsum("kn,kn->k", weights, weights, dtype=np.float64))
+    return lengths / np.median(lengths[lengths > 0]) if lengths.any() else lengths
+
+
+def row_factors(lengths: np.ndarray) -> np.ndarray:
+    """What to divide rows of those lengths by, to bring each within a factor of 2 of the usual one."""
+    return np.where(lengths, np.clip(lengths / np.clip(lengths, 0.5, 2), 2.0**-60, 2.0**60), 0).astype(
+        np.float32
+    )

@@ -1,9 +1,12 @@
-"""The operators' inputs, outputs and attributes. Converted models store these names, orders and defaults."""
+"""The operators, each declared whole. Converted models store these names, orders and defaults."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from enum import Enum, IntEnum, auto
-from typing import Any, NamedTuple
+from enum import Enum, auto
+from importlib import import_module
+from typing import NamedTuple, TypeAlias
+
+from .formats import FORMATS, INT15, Format
 
 DOMAIN = "ai.onnx.contrib"
 DOMAIN_VERSION = 1
@@ -14,22 +17,10 @@ OLDEST_BFLOAT16_OPSET = 13
 
 DTYPES = ("float32", "float64", "float16", "bfloat16")
 ACTIVATIONS = ("none", "relu", "gelu", "gelu_tanh", "silu")
+PRECISIONS = ("full", "fast")
 
-PANEL = 16
-"""Columns of W that the packed layouts store side by side."""
-BLOCK = 256
-"""Rows of W that share one scale in the int16 layout."""
-LENGTH = 46_000
-"""Euclidean length of a quantised block: by Cauchy-Schwarz, the dot product of two such fits an int32."""
-
-
-class WeightsFormat(IntEnum):
-    """How XWPlusB's W is laid out. The packed layouts are padded with zeros."""
-
-    KN = 0
-    NK = 1
-    PANELS = 2  # W [ceil(N/16), K, 16]
-    INT16 = 3  # W int16 [ceil(N/16), ceil(K/2), 16, 2] and WScale [ceil(N/16), ceil(K/256), 16]; float32 only
+Setting: TypeAlias = int | float | str | tuple[int, ...] | None
+"""The value of an attribute. None means unset."""
 
 
 class Role(Enum):
@@ -37,8 +28,9 @@ class Role(Enum):
 
     DATA = auto()  # the node's own type
     STATISTIC = auto()  # float32 for the 16-bit types, else the node's own
-    WEIGHTS = auto()  # int16 in the int16 layout, else the node's own
-    AXES = auto()  # int64
+    WEIGHTS = auto()  # that of the weights' format
+    INDICES = auto()  # int64
+    WORDS = auto()  # int32
 
 
 class Port(NamedTuple):
@@ -58,18 +50,40 @@ class Attribute(NamedTuple):
     choices: tuple[str, ...] = ()
 
 
+class Form(NamedTuple):
+    """A version of an operator's machine code, for the nodes whose attributes have the values in `when`."""
+
+    name: str = "general"
+    when: tuple[tuple[str, int | str | None], ...] = ()
+    weights: Format | None = None
+    rounds: bool = False
+    """Whether it multiplies integers, where CPUs differ more."""
+
+    @property
+    def element(self) -> str | None:
+        return self.weights.element if self.weights else None
+
+
 @dataclass(frozen=True)
 class Operator:
     name: str
+    home: str = field(compare=False)
+    """The module and function of its body under `ops.bodies`, and of its code under `runtime.operators`."""
     inputs: tuple[Port, ...] = field(compare=False)
     outputs: tuple[Port, ...] = field(compare=False)
     attributes: tuple[Attribute, ...] = field(compare=False)
     dtypes: tuple[str, ...] = field(default=DTYPES, compare=False)
+    forms: tuple[Form, ...] = field(default=(Form(),), compare=False)
+    """A node takes the first that suits it, or else the last for its types, which says what is wrong."""
+
+    def find(self, package: str) -> Callable[..., object]:
+        module, _, function = self.home.partition(".")
+        return getattr(import_module(f"{package}.{module}"), function)
 
     def position(self, attribute: str) -> int:
         return [each.name for each in self.attributes].index(attribute)
 
-    def with_defaults(self, given: Mapping[str, Any]) -> dict[str, Any]:
+    def with_defaults(self, given: Mapping[str, Setting]) -> dict[str, Setting]:
         """Every attribute's value: the given one, else its default."""
         return {attribute.name: given.get(attribute.name, attribute.default) for attribute in self.attributes}
 
@@ -87,7 +101,7 @@ _REVISION = Attribute("revision", int, REVISION)
 _ACTIVATION = Attribute("activation", str, "none", ACTIVATIONS)
 _WEIGHTS_FORMAT = Attribute("weights_format", int, 0)
 _STATISTICS = _optional("Mean", "Variance", role=Role.STATISTIC)
-_AXES = _optional("axes", role=Role.AXES)
+_AXES = _optional("axes", role=Role.INDICES)
 _NORM_ATTRIBUTES = (
     Attribute("axis", tuple),
     Attribute("begin_norm_axis", int),
@@ -98,55 +112,106 @@ _NORM_ATTRIBUTES = (
     _REVISION,
 )
 _DOT_ATTRIBUTES = (Attribute("axis", tuple), Attribute("keepdims", int, 0), _REVISION)
+_WEIGHTS = Port("W", role=Role.WEIGHTS)
+_WEIGHTS_SHAPE = Attribute("weights_shape", tuple)  # [K, N]: the packed formats need it, the others refuse it
+_PACKED_FORMS = tuple(
+    Form(each.name, (("weights_format", each.number),), each, rounds=each.products != "floats")
+    for each in FORMATS.values()
+    if each.is_packed
+)
+_LAST_AXIS = (
+    ("axis", None),
+    ("begin_norm_axis", None),
+    ("group", 1),
+    ("channel_axis", None),
+    ("activation", "none"),
+)
 
 LAYER_NORM = Operator(
     "LayerNorm",
+    "norm.layer_norm",
     inputs=(Port("X"), *_optional("Scale", "Bias", "Residual")),
     outputs=(Port("Y"), *_STATISTICS, *_optional("Sum")),
     attributes=(*_NORM_ATTRIBUTES, _ACTIVATION),
+    forms=(
+        Form("rows", (*_LAST_AXIS, ("center", 1))),
+        Form("rms", (*_LAST_AXIS, ("center", 0))),
+        *(Form(name, (("activation", name),)) for name in ACTIVATIONS),
+    ),
 )
 LAYER_NORM_GRAD = Operator(
     "LayerNormGrad",
+    "norm.layer_norm_grad",
     inputs=(Port("dY"), Port("X"), *_optional("Scale", "Bias"), *_STATISTICS),
     outputs=_optional("dX", "dScale", "dBias"),
     attributes=_NORM_ATTRIBUTES,
 )
 XW_PLUS_B = Operator(
     "XWPlusB",
-    inputs=(Port("X"), Port("W", role=Role.WEIGHTS), *_optional("B", "Residual", "WScale")),
+    "linear.xw_plus_b",
+    inputs=(
+        Port("X"),
+        _WEIGHTS,
+        *_optional("B", "Residual", "WScale", "XScale"),
+        *_optional("Rounded", role=Role.WORDS),
+    ),
     outputs=(Port("Y"),),
-    # `weights_shape` is [K, N] before padding: the packed layouts need it, the others refuse it.
-    attributes=(_ACTIVATION, _WEIGHTS_FORMAT, Attribute("weights_shape", tuple), _REVISION),
+    attributes=(_ACTIVATION, _WEIGHTS_FORMAT, _WEIGHTS_SHAPE, _REVISION),
+    forms=(*_PACKED_FORMS, Form("plain")),
+)
+ROUND_ROWS = Operator(
+    "RoundRows",
+    "linear.round_rows",
+    inputs=(Port("X"), Port("XScale")),
+    outputs=(Port("Rounded", role=Role.WORDS),),
+    attributes=(_REVISION,),
+    dtypes=("float32",),
+    forms=(Form(INT15.name, rounds=True),),
+)
+EMBEDDING = Operator(
+    "Embedding",
+    "linear.embedding",
+    inputs=(Port("Indices", role=Role.INDICES), _WEIGHTS, *_optional("WScale", "XScale")),
+    outputs=(Port("Y"),),
+    attributes=(_WEIGHTS_FORMAT, _WEIGHTS_SHAPE, _REVISION),
+    dtypes=("float32",),
+    forms=_PACKED_FORMS,
 )
 XW_PLUS_B_GRAD = Operator(
     "XWPlusBGrad",
+    "linear.xw_plus_b_grad",
     inputs=(Port("dY"), Port("X"), Port("W")),
     outputs=(Port("dX"), *_optional("dW", "dB")),
     attributes=(_WEIGHTS_FORMAT, _REVISION),
 )
 REDUCE_DOT = Operator(
     "ReduceDot",
+    "dot.reduce_dot",
     inputs=(Port("X"), Port("Y"), *_AXES),
     outputs=(Port("Z"),),
     attributes=_DOT_ATTRIBUTES,
 )
 REDUCE_DOT_GRAD = Operator(
     "ReduceDotGrad",
+    "dot.reduce_dot_grad",
     inputs=(Port("dZ"), Port("X"), Port("Y"), *_AXES),
     outputs=(Port("dX"), Port("dY")),
     attributes=_DOT_ATTRIBUTES,
 )
 ATTENTION = Operator(
     "Attention",
+    "attention.attention",
     inputs=(Port("Q"), Port("K"), Port("V"), *_optional("Mask")),
     outputs=(Port("Y"),),
     attributes=(
         Attribute("head_axes", tuple),
         Attribute("scale", float, 1.0),
         Attribute("nan_to_zero", int, 0),
+        Attribute("precision", str, "full", PRECISIONS),
         _REVISION,
     ),
     dtypes=("float32",),
+    forms=(Form("fast", (("precision", "fast"),), rounds=True), Form("full")),
 )
 
 OPERATORS = {
@@ -159,5 +224,7 @@ OPERATORS = {
         REDUCE_DOT,
         REDUCE_DOT_GRAD,
         ATTENTION,
+        ROUND_ROWS,
+        EMBEDDING,
     )
 }

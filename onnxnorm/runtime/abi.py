@@ -13,7 +13,7 @@ class Input(Structure):
     _fields_ = (("data", c_void_p), ("rank", c_int64), ("dims", c_void_p))  # the rank may be ABSENT
 
 
-class Setting(Structure):
+class Encoded(Structure):
     """An attribute's value: ints, the bits of a float64, or a string's position among the choices."""
 
     _fields_ = (("count", c_int64), ("values", c_int64 * MAX_RANK))  # the count may be ABSENT

@@ -1,9 +1,24 @@
-"""Reads a node's attributes from onnxruntime into `abi.Setting`s, by a table made from the schema."""
+"""Reads a node's attributes from onnxruntime into `abi.Encoded` values, by a table made from the schema."""
 
 import struct
 from ctypes import Structure, c_int64, c_void_p
 
-from ..jit import Pointer, Record, Value, Variable, libc, loop, stack, text, when
+from ..jit import (
+    FLOAT32,
+    FLOAT64,
+    INT8,
+    INT32,
+    INT64,
+    Pointer,
+    Record,
+    Value,
+    Variable,
+    libc,
+    loop,
+    stack,
+    text,
+    when,
+)
 from ..ops.schema import MAX_RANK, Attribute
 from .abi import ABSENT, MESSAGE_BYTES
 from .node import format_into
@@ -28,7 +43,6 @@ class Description(Structure):
         ("default", c_int64),
         ("choice_count", c_int64),
         ("choices", c_void_p),  # C strings, _CHOICE_BYTES apart
-        ("weight", c_int64),  # in choosing the form of the code
     )
 
 
@@ -43,7 +57,7 @@ def expected(attribute: Attribute) -> str:
     return f"one of {', '.join(attribute.choices)}" if attribute.choices else _KINDS[attribute.kind]
 
 
-def describe(attribute: Attribute, weight: int) -> list[int | Pointer]:
+def describe(attribute: Attribute) -> list[int | Pointer]:
     """The words of its `Description`."""
     default = (ABSENT, 0) if attribute.default is None else (1, encode(attribute, attribute.default))
     choices = text("".join(choice.ljust(_CHOICE_BYTES, "\0") for choice in attribute.choices))
@@ -55,7 +69,6 @@ def describe(attribute: Attribute, weight: int) -> list[int | Pointer]:
         *default,
         len(attribute.choices),
         choices,
-        weight,
     ]
 
 
@@ -63,8 +76,8 @@ def read(api: Api, info: Value, operator: Pointer, description: Record, setting:
     """Fills `setting`, and gives a status. onnxruntime tells no attribute's type, so each getter is tried."""
     name, kind = Pointer(description.name), description.kind
     is_int, is_float, _, is_list = (kind == position for position in range(len(_KINDS)))
-    found, size, status = stack("int8", MESSAGE_BYTES), stack("int64"), Variable(Pointer(None).address)
-    number, string = stack("float32"), stack("int8", _STRING_BYTES)
+    found, size, status = stack(INT8, MESSAGE_BYTES), stack(INT64), Variable(Pointer(None).address)
+    number, string = stack(FLOAT32), stack(INT8, _STRING_BYTES)
 
     def gets(getter: Slot, *results: Pointer) -> Value:
         return api.succeeds(getter, info, name, *results)
@@ -83,15 +96,15 @@ def read(api: Api, info: Value, operator: Pointer, description: Record, setting:
             setting.count, valid.value = 1, is_int | is_list
             format_into(found, "the int {}", setting.values[0])
         with when(gets(Slot.KernelInfoGetAttribute_float, number)):
-            setting.count, valid.value, setting.values.view("float64")[0] = 1, is_float, number[0]
-            format_into(found, "the float {}", number[0].to("float64"))
+            setting.count, valid.value, setting.values.view(FLOAT64)[0] = 1, is_float, number[0]
+            format_into(found, "the float {}", number[0].to(FLOAT64))
         size[0] = _STRING_BYTES
         with when(gets(Slot.KernelInfoGetAttribute_string, string, size)):
             setting.count, setting.values[0] = 1, _position(string, description)
             valid.value = setting.values[0] != ABSENT
             format_into(found, "the string '{}'", string)
         with when(~valid.value):
-            message, wanted = stack("int8", MESSAGE_BYTES), Pointer(description.expected)
+            message, wanted = stack(INT8, MESSAGE_BYTES), Pointer(description.expected)
             format_into(message, "{}: {} is {}, expected {}", operator, name, found, wanted)
             status.value = api.error(message).address
     return Pointer(status.value)
@@ -101,6 +114,6 @@ def _position(string: Pointer, description: Record) -> Value:
     found = Variable(ABSENT)
     for position in loop(description.choice_count):
         choice = Pointer(description.choices) + position * _CHOICE_BYTES
-        with when(libc("strcmp", "int32", string, choice) == 0):
+        with when(libc("strcmp", INT32, string, choice) == 0):
             found.value = position
     return found.value

@@ -2,10 +2,11 @@
 
 from functools import cache
 
-from ..errors import OnnxNormError
-from ..forking import no_fork
 from ..jit import Target, load
 from ..jit.targets import host_targets
+from ..ops.schema import Form
+from ..support.errors import OnnxNormError
+from ..support.forking import no_fork
 from .operators import code_for
 from .signatures import Signature, Variant
 
@@ -34,8 +35,8 @@ def use_target(name: str) -> None:
     _chosen = available[name]
 
 
-def address_of(signature: Signature, choice: int) -> int:
-    variant = signature.variant(choice, target())
+def address_of(signature: Signature, form: Form) -> int:
+    variant = signature.variant(form, target())
     with no_fork:
         if variant not in _addresses:
             _addresses[variant] = load(code_for(variant), variant.symbol)

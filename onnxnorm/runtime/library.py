@@ -10,9 +10,9 @@ from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from ..errors import OnnxNormError
 from ..jit import TARGETS, Target
 from ..jit.targets import host_architecture
+from ..support.errors import OnnxNormError
 from .library_entry import entry_program, variants_of
 from .operators import code_for
 

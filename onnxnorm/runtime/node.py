@@ -10,6 +10,11 @@ from operator import or_
 from typing import NamedTuple
 
 from ..jit import (
+    ADDRESS,
+    CACHE_LINE,
+    INT32,
+    INT64,
+    DType,
     Number,
     Pointer,
     Pool,
@@ -24,15 +29,13 @@ from ..jit import (
     loop_while,
     round_up,
     select,
-    size_of,
     stack,
     subroutine,
     text,
     when,
 )
-from ..jit.memory import CACHE_LINE
 from ..ops.schema import MAX_RANK, REVISION
-from .abi import ABSENT, MESSAGE_BYTES, Call, Setting
+from .abi import ABSENT, MESSAGE_BYTES, Call, Encoded
 from .shapes import Dims
 from .signatures import Variant
 
@@ -63,12 +66,12 @@ def format_into(message: Pointer, template: str, *values: Value | Pointer | Dims
     fields = (
         "%s" if isinstance(value, Pointer) else "%g" if value.is_float else "%lld" for value in arguments
     )
-    libc("snprintf", "int32", message, MESSAGE_BYTES, text(template.format(*fields)), *arguments, fixed=3)
+    libc("snprintf", INT32, message, MESSAGE_BYTES, text(template.format(*fields)), *arguments, fixed=3)
 
 
 class Node:
     def __init__(self, variant: Variant, address: Value) -> None:
-        self.variant, self.signature, self.operator = variant, variant.signature, variant.signature.operator
+        self.form, self.signature, self.operator = variant.form, variant.signature, variant.signature.operator
         self._call = Record(Call, address)
         self.pool = Pool(self._call.parallel_for, self._call.context)
         self._refused = Variable(0)
@@ -77,6 +80,9 @@ class Node:
             revision == REVISION, f"revision is {{}}, expected {REVISION}: upgrade onnxnorm", revision
         )
         self.inputs = [self._input(index) for index in range(len(self.operator.inputs))]
+
+    def __getitem__(self, port: str) -> Tensor:
+        return next(tensor for tensor in self.inputs if tensor.name == port)
 
     def _input(self, index: int) -> Tensor:
         name, record = self.operator.inputs[index].name, self._call.inputs[index]
@@ -87,15 +93,15 @@ class Node:
             record.rank,
         )
         data = Pointer(record.data, self.signature.input_dtypes[index])
-        return Tensor(name, data, Dims(Pointer(record.dims, "int64"), record.rank))
+        return Tensor(name, data, Dims(Pointer(record.dims, INT64), record.rank))
 
     def _setting(self, name: str) -> Record:
-        return Record(Setting, self._call.settings)[self.operator.position(name)]
+        return Record(Encoded, self._call.settings)[self.operator.position(name)]
 
     def has(self, name: str) -> Value:
         return self._setting(name).count != ABSENT
 
-    def number(self, name: str, dtype: str = "int64") -> Value:
+    def number(self, name: str, dtype: DType = INT64) -> Value:
         return self._setting(name).values.view(dtype)[0]
 
     def numbers(self, name: str) -> Dims:
@@ -104,7 +110,7 @@ class Node:
     def output(self, name: str, dims: Dims) -> Pointer:
         """Null if the output is not asked for, or empty. It never overlaps an input."""
         index = [port.name for port in self.operator.outputs].index(name)
-        data = stack("address")
+        data = stack(ADDRESS)
         data[0] = Pointer(None).address
         call(self._call.output, None, self._call.caller, index, *dims, data)
         output, count = Pointer(data[0], self.signature.output_dtypes[index]), dims.product()
@@ -126,9 +132,9 @@ class Node:
         with when(condition):
             leave(0)
 
-    def allocate(self, dtype: str, count: Number, destination: Pointer | None = None) -> Pointer:
+    def allocate(self, dtype: DType, count: Number, destination: Pointer | None = None) -> Pointer:
         """Null for no elements. At the end of the call it is freed, and first copied to any `destination`."""
-        size, start = lift(count) * size_of(dtype), Variable(Pointer(None).address)
+        size, start = lift(count) * dtype.size, Variable(Pointer(None).address)
         with when(size > 0):
             block = self._heap(size + CACHE_LINE)
             self.require_memory()
@@ -139,8 +145,8 @@ class Node:
         return Pointer(start.value, dtype)
 
     @contextmanager
-    def borrow(self, dtype: str, count: Number) -> Iterator[Pointer]:
-        block = self._heap(lift(count) * size_of(dtype))
+    def borrow(self, dtype: DType, count: Number) -> Iterator[Pointer]:
+        block = self._heap(lift(count) * dtype.size)
         with when(block.present):
             yield block.view(dtype)
             libc("free", None, block)
@@ -149,7 +155,7 @@ class Node:
         self.require(self._refused.value == 0, "no memory for {} bytes of scratch space", self._refused.value)
 
     def _heap(self, size: Value) -> Pointer:
-        block = Pointer(libc("aligned_alloc", "address", CACHE_LINE, round_up(size, CACHE_LINE)))
+        block = Pointer(libc("aligned_alloc", ADDRESS, CACHE_LINE, round_up(size, CACHE_LINE)))
         with when(~block.present, rarely=True):
             self._refused.value = size
         return block
@@ -166,7 +172,7 @@ def _overlap(output: Pointer, count: Value, data: Pointer, sizes: Pointer, rank:
     )
 
 
-def define_operator(variant: Variant, body: Callable[[Node], None]) -> None:
+def define_operator(variant: Variant, body: Callable[[Node], object]) -> None:
     """Exports `variant.symbol`, which follows `abi.Call`."""
 
     def compute(address: Value) -> int:
@@ -178,13 +184,13 @@ def define_operator(variant: Variant, body: Callable[[Node], None]) -> None:
     def compute_and_free(address: Value) -> Value:
         record = Record(Call, address)
         record.scratch = Pointer(None).address
-        failed = call(define(compute, "int64", "address"), "int64", address)
+        failed = call(define(compute, INT64, ADDRESS), INT64, address)
         with loop_while(lambda: Pointer(record.scratch).present):
             block, header = Pointer(record.scratch), Record(_Scratch, record.scratch)
             with when(Pointer(header.destination).present & (failed == 0)):
-                libc("memcpy", "address", header.destination, block + CACHE_LINE, header.size)
+                libc("memcpy", ADDRESS, header.destination, block + CACHE_LINE, header.size)
             record.scratch = header.previous
             libc("free", None, block)
         return failed
 
-    define(compute_and_free, "int64", "address", exported_as=variant.symbol)
+    define(compute_and_free, INT64, ADDRESS, exported_as=variant.symbol)

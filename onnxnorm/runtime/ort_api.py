@@ -2,12 +2,20 @@
 
 from enum import IntEnum
 
-from ..jit import Pointer, Value, call, leave, lift, when
+from ..jit import ADDRESS, INT32, Pointer, Value, call, leave, lift, when
 from ..jit.functions import Argument
 
 API_VERSION = 24
 INVALID_ARGUMENT = 2
-ELEMENT_TYPES = {"float32": 1, "int16": 5, "int64": 7, "float16": 10, "float64": 11, "bfloat16": 16}
+ELEMENT_TYPES = {
+    "float32": 1,
+    "int16": 5,
+    "int32": 6,
+    "int64": 7,
+    "float16": 10,
+    "float64": 11,
+    "bfloat16": 16,
+}
 
 
 class Slot(IntEnum):
@@ -32,11 +40,11 @@ class Slot(IntEnum):
 
 class Api:
     def __init__(self, table: Value) -> None:
-        self.table = Pointer(table, "address")
+        self.table = Pointer(table, ADDRESS)
 
     def __call__(self, slot: Slot, *arguments: Argument) -> Pointer:
         """The status: null unless the call failed."""
-        return Pointer(call(self.table[slot], "address", *arguments))
+        return Pointer(call(self.table[slot], ADDRESS, *arguments))
 
     def succeeds(self, slot: Slot, *arguments: Argument) -> Value:
         status = self(slot, *arguments)
@@ -51,4 +59,4 @@ class Api:
             leave(status)
 
     def error(self, message: Pointer) -> Pointer:
-        return self(Slot.CreateStatus, lift(INVALID_ARGUMENT, "int32"), message)
+        return self(Slot.CreateStatus, lift(INVALID_ARGUMENT, INT32), message)

@@ -11,15 +11,15 @@ from weakref import WeakSet
 
 import onnxruntime
 
-from ..errors import OnnxNormError
-from ..forking import no_fork
-from ..jit import Program, call, external, load
+from ..jit import ADDRESS, Program, call, external, load
 from ..jit.targets import host_targets
 from ..ops.schema import OPERATORS
+from ..support.errors import OnnxNormError
+from ..support.forking import no_fork
 from .code_cache import object_code
 from .compiled import address_of, target
 from .custom_op import OPERATORS_SYMBOL, define_custom_ops
-from .signatures import SIGNATURES
+from .signatures import FORMS, SIGNATURES
 
 _registered: WeakSet[onnxruntime.SessionOptions] = WeakSet()
 
@@ -95,7 +95,7 @@ def _install() -> str | None:
 
 def _glue() -> Program:
     with Program(host_targets()[-1]) as program:
-        define_custom_ops(*(partial(call, external(name), "address") for name in ("resolve", "rename")))
+        define_custom_ops(*(partial(call, external(name), ADDRESS) for name in ("resolve", "rename")))
     return program
 
 
@@ -109,11 +109,11 @@ def _rename(address: int) -> int:
     return ctypes.addressof(_ASIDE[name]) if name in name_clashes() else address
 
 
-@ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
-def _resolve(position: int, choice: int) -> int | None:
+@ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_int64)
+def _resolve(position: int) -> int | None:
     """Called as a session is created, never while it runs."""
     try:
-        return address_of(SIGNATURES[position], choice)
+        return address_of(*FORMS[position])
     except BaseException:  # it cannot pass through onnxruntime, which reports the null instead
         traceback.print_exc()
         return None

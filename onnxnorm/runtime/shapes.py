@@ -6,6 +6,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..jit import (
+    INT8,
+    INT32,
+    INT64,
     Number,
     Pointer,
     Value,
@@ -38,7 +41,7 @@ class Dims(NamedTuple):
 
     @staticmethod
     def blank(rank: Number) -> Dims:
-        return Dims(stack("int64", MAX_RANK), lift(rank))
+        return Dims(stack(INT64, MAX_RANK), lift(rank))
 
     @property
     def last(self) -> Value:
@@ -59,10 +62,13 @@ class Dims(NamedTuple):
             dims.values[axis] = size
         return dims
 
-    def with_last(self, size: Value) -> Dims:
+    def followed_by(self, size: Value) -> Dims:
         dims = self.copy()
-        dims.values[self.rank - 1] = size
-        return dims
+        dims.values[self.rank] = size
+        return dims._replace(rank=self.rank + 1)
+
+    def with_last(self, size: Value) -> Dims:
+        return self.leading.followed_by(size)
 
     def stretch(self, other: Dims) -> Value:
         """Grows in place, as broadcasting with `other` would. False if they clash, or the rank would grow."""
@@ -76,7 +82,7 @@ class Dims(NamedTuple):
 
     def text(self) -> Pointer:
         """As in "[2, 3]", cut short if it is very long."""
-        buffer = stack("int8", _TEXT_BYTES)
+        buffer = stack(INT8, _TEXT_BYTES)
         _write(buffer, *self)
         return buffer
 
@@ -115,9 +121,9 @@ def _write(buffer: Pointer, values: Pointer, rank: Value) -> None:
 
     def append(template: Pointer, number: Number = 0) -> None:
         written = libc(
-            "snprintf", "int32", buffer + used.value, _TEXT_BYTES - used.value, template, number, fixed=3
+            "snprintf", INT32, buffer + used.value, _TEXT_BYTES - used.value, template, number, fixed=3
         )
-        used.value = minimum(used.value + written.to("int64"), _TEXT_BYTES - 1)
+        used.value = minimum(used.value + written.to(INT64), _TEXT_BYTES - 1)
 
     append(text("["))
     for axis in loop(rank):

@@ -1,31 +1,10 @@
-"""The typed forms of the operators, and the variants that each is compiled in."""
+"""The typed versions of the operators, and the variants that each is compiled in."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from ..jit import Target
-from ..ops.schema import (
-    ACTIVATIONS,
-    LAYER_NORM,
-    OPERATORS,
-    XW_PLUS_B,
-    Operator,
-    Port,
-    Role,
-    WeightsFormat,
-    arithmetic_dtype,
-)
-
-RMS_FORM = len(ACTIVATIONS)  # LayerNorm's other forms are the positions of its activations
-
-
-class Shaping(NamedTuple):
-    """How a node's attributes choose the form of its code: their weighted sum is a position in `forms`.
-
-    Every form refuses an invalid value, so it does not matter which one such a value chooses.
-    """
-
-    weights: dict[str, int]
-    forms: list[int]
+from ..jit import DTYPES, INT32, INT64, DType, Target
+from ..ops.schema import OPERATORS, Form, Operator, Port, Role, Setting
 
 
 class Signature(NamedTuple):
@@ -33,51 +12,59 @@ class Signature(NamedTuple):
 
     operator: Operator
     dtype: str
-    quantized: bool = False
+    element: str | None = None
+    """The weights' type, if it is not the node's."""
 
     @property
-    def input_dtypes(self) -> list[str]:
+    def input_dtypes(self) -> list[DType]:
         return [self._dtype_of(port) for port in self.operator.inputs]
 
     @property
-    def output_dtypes(self) -> list[str]:
+    def output_dtypes(self) -> list[DType]:
         return [self._dtype_of(port) for port in self.operator.outputs]
 
-    def _dtype_of(self, port: Port) -> str:
-        return {
-            Role.DATA: self.dtype,
-            Role.STATISTIC: arithmetic_dtype(self.dtype),
-            Role.WEIGHTS: "int16" if self.quantized else self.dtype,
-            Role.AXES: "int64",
-        }[port.role]
-
     @property
-    def shaping(self) -> Shaping:
-        if self.operator == LAYER_NORM:  # a plain RMS norm is common enough to have code of its own
-            forms = [form for activation in range(len(ACTIVATIONS)) for form in (activation, activation)]
-            return Shaping({"activation": 2, "center": 1}, [RMS_FORM, *forms[1:]])
-        if self.operator == XW_PLUS_B and not self.quantized:
-            return Shaping({"weights_format": 1}, [WeightsFormat.KN, WeightsFormat.KN, WeightsFormat.PANELS])
-        return Shaping({}, [0])
+    def forms(self) -> list[Form]:
+        return [form for form in self.operator.forms if form.element == self.element]
 
-    def variant(self, choice: int, target: Target) -> "Variant":
-        forms = self.shaping.forms
-        form = forms[choice if 0 <= choice < len(forms) else 0]
-        return Variant(self, form, target if self.quantized else target.for_floats)
+    def form_for(self, given: Mapping[str, Setting]) -> Form:
+        values = self.operator.with_defaults(
+            {name: value for name, value in given.items() if value is not None}
+        )
+        suitable = (form for form in self.forms if all(values[name] == value for name, value in form.when))
+        return next(suitable, self.forms[-1])
+
+    def variant(self, form: Form, target: Target) -> "Variant":
+        return Variant(self, form, target if form.rounds else target.lineage[-1])
+
+    def _dtype_of(self, port: Port) -> DType:
+        return {
+            Role.DATA: DTYPES[self.dtype],
+            Role.STATISTIC: DTYPES[self.dtype].arithmetic,
+            Role.WEIGHTS: DTYPES[self.element or self.dtype],
+            Role.INDICES: INT64,
+            Role.WORDS: INT32,
+        }[port.role]
 
 
 class Variant(NamedTuple):
     signature: Signature
-    form: int
+    form: Form
     target: Target
 
     @property
     def symbol(self) -> str:
-        operator, dtype, quantized = self.signature
-        return f"onnxnorm_{operator.name}_{'int16' if quantized else dtype}_{self.form:d}_{self.target.name}"
+        operator, dtype, _ = self.signature
+        return f"onnxnorm_{operator.name}_{dtype}_{self.form.name}_{self.target.name}"
 
 
-SIGNATURES = (
-    *(Signature(operator, dtype) for operator in OPERATORS.values() for dtype in operator.dtypes),
-    Signature(XW_PLUS_B, "float32", quantized=True),
+SIGNATURES = tuple(
+    dict.fromkeys(
+        Signature(operator, dtype, form.element)
+        for operator in OPERATORS.values()
+        for form in operator.forms
+        for dtype in (["float32"] if form.element else operator.dtypes)
+    )
 )
+FORMS = tuple((signature, form) for signature in SIGNATURES for form in signature.forms)
+"""Generated code names a variant by its position here."""

@@ -6,9 +6,9 @@ from contextlib import ExitStack
 
 import onnxruntime as ort
 
-from ..errors import OnnxNormError
-from ..forking import no_fork
 from ..runtime import plugin
+from ..support.errors import OnnxNormError
+from ..support.forking import no_fork
 from .options import knows, setting
 from .sniffing import Source, defines_ours, is_converted, is_ort_format
 

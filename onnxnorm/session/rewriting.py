@@ -10,8 +10,8 @@ import onnxruntime as ort
 
 from .. import files
 from ..converter import rewrite
-from ..errors import OnnxNormError, explained
 from ..ops.bodies import define, inline
+from ..support.errors import OnnxNormError, explained
 from .options import setting, supplied
 from .sniffing import Source
 

@@ -11,8 +11,8 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import ArrayLike
 
-from ..errors import OnnxNormError
 from ..files import StrPath
+from ..support.errors import OnnxNormError
 from .guesses import Scale, guess_size, guess_values, kind_of_dimension
 
 GivenInputs = StrPath | Mapping[str, ArrayLike] | None

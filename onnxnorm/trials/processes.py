@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
-from ..errors import OnnxNormError
+from ..support.errors import OnnxNormError
 
 P = ParamSpec("P")
 R = TypeVar("R")

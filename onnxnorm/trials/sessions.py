@@ -12,7 +12,7 @@ import ml_dtypes
 import numpy as np
 import onnxruntime as ort
 
-from ..errors import OnnxNormError
+from ..support.errors import OnnxNormError
 
 _FATAL_ONLY = 4
 _BFLOAT16, _BFLOAT16_NUMBER = "tensor(bfloat16)", 16

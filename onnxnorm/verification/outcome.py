@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Literal
 
-from ..errors import OnnxNormError
+from ..support.errors import OnnxNormError
 
 
 class MismatchError(OnnxNormError):

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from ..ops.formats import FORMATS, KN
 from ..ops.graphs import downstream, our_operator, subgraphs
-from ..ops.schema import WeightsFormat
 from ..trials.comparison import BOUNDS, FAST_BOUND
 from .excerpts import Excerpt, names
 
@@ -36,7 +36,10 @@ class Twins:
 
 
 def is_fast(node: ir.Node) -> bool:
-    return bool(our_operator(node)) and node.attributes.get_int("weights_format") == WeightsFormat.INT16
+    if not our_operator(node):
+        return False
+    layout = FORMATS.get(node.attributes.get_int("weights_format", 0), KN)
+    return layout.products != "floats" or node.attributes.get_string("precision") == "fast"
 
 
 def rounding_bound(nodes: Collection[ir.Node]) -> float:

@@ -9,9 +9,9 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from ..converter.widening import widen
-from ..errors import OnnxNormError, explained
 from ..files import StrPath, fits_one_file, load
 from ..ops.graphs import all_nodes, is_random, our_operator
+from ..support.errors import OnnxNormError, explained
 from ..trials.comparison import BOUNDS, Judge, Results, is_informative, severity
 from ..trials.inputs import CannotGuessError, GivenInputs, Signature
 from ..trials.sessions import Outputs, RunError, Session, session_options

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import OnnxNormError
+from ..support.errors import OnnxNormError
 from ..trials.guesses import CACHE_SWITCH, Scale, is_padding_mask, kind_of_dimension
 from ..trials.inputs import CannotGuessError, GivenInputs, Sample, Signature, read_inputs
 from ..trials.sessions import Feeds, Outputs, RunError, Session

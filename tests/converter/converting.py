@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 import onnx_ir as ir
-from harness import open_session, register_plugin
+from harness import open_kernels, open_session
 
 from onnxnorm.converter import Report, rewrite
 
@@ -77,8 +77,7 @@ def assert_close(actual, expected, tolerance=None):
 
 
 def assert_computes(proto, feeds, expected, tolerance=None):
-    for register in (None, register_plugin):
-        running = open_session(proto, register)
+    for running in (open_session(proto), open_kernels(proto)):
         for feed, wanted in zip(feeds, expected, strict=True):
             assert_close(running.run(None, feed), wanted, tolerance)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from converting import checked, model
+from converting import checked, convert, model
 from harness import run_body, run_kernel
 
 STEPS = {
@@ -13,7 +13,14 @@ STEPS = {
     "weights": "w = Softmax<axis=3>(s)",
     "result": "o = MatMul(w, c)  y = Transpose<perm=[0,2,1,3]>(o)",
 }
-CONSTANTS = {"root": 2.0, "zero": 0.0, "each": (4, 1, 1), "flat": [-1, 4, 4], "back": [-1, 4, 4, 4]}
+CONSTANTS = {
+    "root": 2.0,
+    "zero": 0.0,
+    "first": [0],
+    "each": (4, 1, 1),
+    "flat": [-1, 4, 4],
+    "back": [-1, 4, 4, 4],
+}
 ZEROED = "t = Softmax<axis=3>(s)  n = IsNaN(t)  w = Where(n, {}, t)"
 
 
@@ -33,6 +40,9 @@ def attention(q="B,4,4,4", k="B,4,4,4", mask="B,1,1,4", outputs="", **steps):
         ({}, "Attention"),
         ({"mask": "4,4", "scores": "p = MatMul(a, b)  d = Mul(root, p)  s = Add(mask, d)"}, "Attention"),
         ({"scores": "e = Mul(a, root)  f = Div(b, root)  s = MatMul(e, f)"}, "Attention"),
+        ({"k": "B,4,1,4"}, "Attention"),
+        ({"k": "1,1,4,4"}, "Attention"),
+        ({"q": "B,1,4,4", "mask": "4,4"}, "Attention"),
         ({"weights": ZEROED.format("zero")}, "Attention"),
         (
             {"keys": "b = Transpose<perm=[0,1,3,2]>(k)", "values": "", "result": "y = MatMul(w, v)"},
@@ -56,8 +66,7 @@ def test_is_replaced(changes, ops):
         {"weights": ZEROED.format("root")},
         {"outputs": ", float[B,4,4,4] w"},
         {"outputs": ", float[B,4,4,4] p"},
-        {"k": "B,4,1,4"},
-        {"q": "B,1,4,4", "mask": "4,4"},
+        {"mask": "2,B,1,1,4", "result": "o = MatMul(w, c)  y = ReduceMax<keepdims=0>(o, first)"},
         {"keys": "b = Relu(k)"},
         {"scores": "p = MatMul(a, b)  s = Mul(p, each)"},
         {"result": "y = MatMul(c, w)"},
@@ -65,6 +74,13 @@ def test_is_replaced(changes, ops):
 )
 def test_is_left(changes):
     assert "Attention" not in checked(attention(**changes)).ops
+
+
+def test_fast_applies_also_when_converting_again():
+    for proto in (attention(), convert(attention()).proto):
+        converted = checked(proto, precision="fast")
+        assert converted.attributes("Attention")["precision"] == "fast"
+        assert not convert(converted.proto, precision="fast").report.replacements
 
 
 @pytest.mark.parametrize("runner", [run_kernel, run_body])

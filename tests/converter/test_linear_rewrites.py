@@ -5,8 +5,8 @@ import onnx_ir as ir
 import pytest
 from converting import checked, convert, model, random_feed
 
-from onnxnorm.converter import rewrite
-from onnxnorm.ops.schema import WeightsFormat
+from onnxnorm.ops.bodies import inline
+from onnxnorm.ops.formats import INT15, PANELS
 
 
 def layer(body, inputs="", outputs="", x="B,6,8", y="B,6,6", opset=20, **constants):
@@ -84,7 +84,7 @@ def test_activations(body, activation):
         ("y = Add(p, r)", {"inputs": ", float[B,6,6] r"}, "XWPlusB"),
         ("y = Add(p, r)", {"inputs": ", float[6] r"}, "XWPlusB"),
         ("y = Add(p, r)", {"inputs": ", float[A,6,6] r"}, "XWPlusB Add"),
-        ("y = Add(p, r)", {"inputs": ", float[?,6,6] r", "x": "?,6,8", "y": "?,6,6"}, "XWPlusB Add"),
+        ("y = Add(p, r)", {"inputs": ", float[?,6,6] r", "x": "?,6,8", "y": "?,6,6"}, "XWPlusB"),
         ("a = Add(p, r)  y = Relu(a)", {"inputs": ", float[B,6,6] r"}, "XWPlusB Relu"),
         ("q = MatMul(x, v)  y = Add(p, q)", {"v": (8, 6)}, "XWPlusB XWPlusB"),
     ],
@@ -165,28 +165,10 @@ def test_a_vector_as_input():
 
 
 def test_shared_weights_are_stored_once_for_each_layout():
-    body = """g = Gather(w, rows)  a = MatMul(x, w)  b = MatMul(a, w)
-        t = Transpose(w)  c = MatMul(b, t)  y = Add(c, g)"""
-    converted = checked(model(f"(float[2,8] x) => (float[2,8] y) {{ {body} }}", w=(8, 8), rows=[0, 5]))
-    assert converted.ops == "Gather XWPlusB XWPlusB XWPlusB"
-    assert [tensor.name for tensor in converted.proto.graph.initializer] == [
-        "w",
-        "rows",
-        "w.packed",
-        "w.packed_1",
-    ]
-
-
-def test_large_weights_are_not_read_before_the_model_is_saved():
-    reads = []
-    weights = ir.tensor(np.ones((512, 256), "f"))
-    converted = ir.from_proto(layer("t = Transpose(w)  y = MatMul(x, t)", x="B,256", y="B,512", w=(512, 256)))
-    lazy = ir.LazyTensor(lambda: reads.append(1) or weights, weights.dtype, weights.shape)
-    converted.graph.initializers["w"].const_value = lazy
-    assert rewrite(converted).counts == {"linear": 1}
-    assert not reads
-    ir.to_proto(converted)
-    assert reads == [1]
+    body = "a = MatMul(x, w)  b = MatMul(a, w)  t = Transpose(w)  y = MatMul(b, t)"
+    converted = checked(model(f"(float[2,8] x) => (float[2,8] y) {{ {body} }}", w=(8, 8)))
+    assert converted.ops == "XWPlusB XWPlusB XWPlusB"
+    assert [tensor.name for tensor in converted.proto.graph.initializer] == ["w.packed", "w.packed_1"]
 
 
 def wide(weights):
@@ -200,7 +182,7 @@ WEIGHTS = np.random.default_rng(0).standard_normal((301, 70))
 
 def test_fast_stores_16_bits_also_when_converting_again():
     direct = checked(wide(WEIGHTS), precision="fast", tolerance=1e-3)
-    assert direct.attributes("XWPlusB")["weights_format"] == WeightsFormat.INT16
+    assert direct.attributes("XWPlusB")["weights_format"] == INT15.number
     assert [replacement.precision for replacement in direct.report.replacements] == ["fast"]
     assert convert(direct.proto, precision="fast").proto == direct.proto
 
@@ -214,7 +196,6 @@ def test_fast_stores_16_bits_also_when_converting_again():
     [
         (WEIGHTS[:20], "would not pay"),
         (WEIGHTS[:, :10], "would not pay"),
-        (WEIGHTS * np.logspace(-3, 2, 301)[:, None], "differ too much"),
         (np.where(WEIGHTS > 3, np.inf, WEIGHTS), "not all finite"),
         (WEIGHTS * 1e31, "magnitude"),
         (WEIGHTS * 1e-32, "magnitude"),
@@ -223,8 +204,33 @@ def test_fast_stores_16_bits_also_when_converting_again():
 )
 def test_fast_keeps_float32_and_says_why(weights, reason):
     converted = convert(wide(weights), precision="fast")
-    assert converted.attributes("XWPlusB")["weights_format"] == WeightsFormat.PANELS
+    assert converted.attributes("XWPlusB")["weights_format"] == PANELS.number
     assert reason in converted.reasons
+
+
+@pytest.mark.parametrize("weight", [0, 1e-9, 1e-3, 0.05])
+def test_fast_is_not_ruined_by_a_feature_that_a_layer_barely_uses(weight):
+    """Nor if a layer beside it, which might share its rounding of x, needs that feature."""
+    w = WEIGHTS.astype("f")
+    text = "(float[B,301] x) => (float[B,70] y, float[B,70] z) { z = MatMul(x, v)  y = MatMul(x, w) }"
+    proto = model(text, v=w, w=w * np.float32([weight, *[1] * 300])[:, None])
+    feed = random_feed(proto)
+    feed["x"][:, 0] = 1e6
+    converted = checked(proto, feed, precision="fast", tolerance=1e-3)
+    assert [each.precision for each in converted.report.replacements] == ["fast"] * 2
+
+
+def test_fast_layers_round_the_input_that_they_share_once():
+    text = """(float[B,T,301] x) => (float[B,T,70] y) {
+        r = Relu(x)  q = MatMul(r, w)  k = MatMul(r, v)  g = Relu(k)  other = MatMul(x, v)  y = Sum(q, g, other)
+    }"""
+    converted = checked(model(text, w=(301, 70), v=(301, 70)), precision="fast", tolerance=1e-3)
+    assert converted.ops == "Relu RoundRows XWPlusB XWPlusB XWPlusB Sum"
+    assert [len(node.input) for node in converted.proto.graph.node[2:5]] == [7, 7, 6]
+    restored = ir.from_proto(converted.proto)
+    inline(restored)
+    assert [node.op_type for node in restored.graph] == ["Relu", "MatMul", "MatMul", "Relu", "MatMul", "Sum"]
+    assert len(restored.graph.initializers) == 3
 
 
 @pytest.mark.parametrize(

@@ -55,7 +55,7 @@ def test_a_skipped_norm_does_not_come_back_as_another_kind():
         (block(), {"only": ["lniear"]}, "'lniear' is neither a node"),
         (block(), {"skip": ["nowhere"]}, "'nowhere' is neither a node"),
         (block(), {"precision": "half"}, "expected one of full, fast"),
-        (block(opset=8), {}, "version_converter"),
+        (block(opset=6), {}, "opset is 6, expected at least 7"),
     ],
     ids=["only", "skip", "precision", "opset"],
 )

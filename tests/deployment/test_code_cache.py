@@ -3,7 +3,7 @@ import hashlib
 
 import pytest
 
-from onnxnorm.jit import Program, define, load
+from onnxnorm.jit import INT64, Program, define, load
 from onnxnorm.jit.targets import host_targets
 from onnxnorm.runtime import code_cache
 
@@ -16,7 +16,7 @@ def answer(tmp_path, monkeypatch):
     def run(number):
         def write():
             with Program(host_targets()[0]) as program:
-                define(lambda: number, "int64", exported_as="answer")
+                define(lambda: number, INT64, exported_as="answer")
             return program
 
         return ctypes.CFUNCTYPE(ctypes.c_int64)(load(code_cache.object_code("answer", write), "answer"))()
@@ -43,3 +43,9 @@ def test_a_damaged_entry_is_replaced(answer, tmp_path, damage):
 def test_it_works_where_nothing_can_be_written(answer, tmp_path):
     (tmp_path / "cache").touch()
     assert [answer(1), answer(2)] == [1, 2]
+
+
+def test_every_source_file_counts(tmp_path):
+    (source := tmp_path / "kernels" / "new" / "room.py").parent.mkdir(parents=True)
+    digests = {source.write_text(text) and code_cache._fingerprint(tmp_path).digest() for text in "aba"}
+    assert len(digests) == 2

@@ -116,8 +116,10 @@ def test_its_operators_can_be_handed_to_extensions(library, tmp_path):
     ("cpu", "name"), [(None, host_targets()[0].name), ("Haswell", "avx2"), ("Nehalem", "generic")]
 )
 def test_it_picks_the_target_of_the_cpu_that_it_runs_on(library, tmp_path, cpu, name):
-    if cpu and not (platform.machine() == "x86_64" and shutil.which("qemu-x86_64")):
-        pytest.skip("needs qemu-user on x86-64")
+    if cpu and platform.machine() != "x86_64":
+        pytest.skip("this CPU builds no library for x86-64")
+    if cpu and not shutil.which("qemu-x86_64"):
+        pytest.skip("needs qemu-user")
     source = tmp_path / "target.c"
     source.write_text(
         "#include <stdio.h>\nconst char *OnnxNormTarget(void); int main() { puts(OnnxNormTarget()); }"

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+SAMPLE = Path(__file__).parents[2] / "models/encoder.onnx"
 PRELUDE = """
 import numpy as np, onnxruntime as ort, onnxnorm, harness
 
@@ -96,6 +97,69 @@ def test_beside_the_operators_of_extensions_and_of_the_user(run):
         print(*session.run(None, {"x": np.float32([1, 3]), "word": np.array(["hi"])}))
     """
     assert run(script) == "[-0.5  0.5] ['HI']"
+
+
+UNCONVERTED = """
+        import onnxruntime, warnings
+        path = "SAMPLE"
+        ids = {name: np.ones((1, 4), np.int64) for name in ("input_ids", "attention_mask", "token_type_ids")}
+
+        def complaints(options=None, path=path):
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always")
+                found = onnxnorm.InferenceSession(path, options).run(None, ids)[0]
+            assert np.allclose(found, ort.InferenceSession(path).run(None, ids)[0], atol=1e-5)
+            return [str(each.message) for each in caught]
+
+        sys.modules["torch"] = sys.modules["transformers"] = None
+        import onnxruntime_extensions as extensions
+""".replace("SAMPLE", str(SAMPLE))
+
+
+def test_options_that_already_hold_extensions(run):
+    script = """
+        for _ in range(2):  # before that library has our operators, and after
+            options = ort.SessionOptions()
+            options.register_custom_ops_library(extensions.get_library_path())
+            print(len(complaints(options)), len(complaints()))
+    """
+    assert run(UNCONVERTED + script).split() == ["1", "0", "0", "0"]
+
+
+def test_an_onnx_op_with_the_name_of_one_of_ours(run, tmp_path):
+    script = f"""
+        onnxnorm.convert(path, converted := {str(tmp_path / "fast.onnx")!r})
+        extensions.onnx_op(op_type="LayerNorm")(lambda x: x + 1)
+        print(*complaints(), *complaints(path=converted), sep="\\n")
+        theirs = onnxnorm.InferenceSession(model.SerializeToString()).run(None, feeds)[0]
+        assert np.array_equal(theirs, x + 1)
+        ort.SessionOptions().register_custom_ops_library(extensions.get_library_path())
+        try:
+            onnxnorm.register(ort.SessionOptions())
+        except onnxnorm.OnnxNormError as error:
+            print(error)
+    """
+    assert ["@onnx_op is named LayerNorm" in line for line in run(UNCONVERTED + script).splitlines()] == [
+        True
+    ] * 3
+
+
+@pytest.mark.parametrize("module", ["onnxnorm.session", "onnx_ir"])
+def test_a_fork_while_another_thread_opens_the_first_session(module):
+    script = f"""if True:
+        import os, signal, sys, threading, onnxnorm
+        thread = threading.Thread(target=lambda: onnxnorm.InferenceSession(sys.argv[1]))
+        thread.start()
+        while {module!r} not in sys.modules:
+            pass
+        if not os.fork():
+            signal.alarm(30)
+            onnxnorm.InferenceSession(sys.argv[1])
+            os._exit(0)
+        thread.join()
+        sys.exit(os.wait()[1] != 0)
+    """
+    assert subprocess.run([sys.executable, "-c", script, SAMPLE], timeout=120).returncode == 0
 
 
 def test_sessions_work_while_the_interpreter_exits(run):

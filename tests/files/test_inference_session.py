@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import onnx
 import onnxruntime as ort
 import pytest
@@ -96,17 +97,60 @@ def test_the_optimised_model_runs_with_and_without_the_plugin(tmp_path, data):
     assert_computes(onnxnorm.InferenceSession(saved).run(None, FEEDS)[0], block())
 
 
-def test_the_ort_format_passes_through(tmp_path):
+@pytest.mark.parametrize("name", ["model.onnx", "fast.onnx"])
+@pytest.mark.parametrize(("saved", "entry"), [("saved.ort", ""), ("saved.bin", "ORT")])
+def test_a_saved_ort_file_runs_anywhere(converted, name, saved, entry):
     options = ort.SessionOptions()
-    options.optimized_model_filepath = str(tmp_path / "model.ort")
-    onnxnorm.InferenceSession(write(tmp_path / "model.onnx"), options)
-    for source in (tmp_path / "model.ort", (tmp_path / "model.ort").read_bytes()):
-        assert_computes(onnxnorm.InferenceSession(source).run(None, FEEDS)[0], block())
+    options.optimized_model_filepath = str(converted.with_name(saved))
+    options.add_session_config_entry("session.save_model_format", entry)
+    with pytest.warns(UserWarning, match=r"standard operators.*\.ort format") as caught:
+        onnxnorm.InferenceSession(converted.with_name(name), options)
+    assert len(caught) == 1
+    for kind in (ort.InferenceSession, onnxnorm.InferenceSession):
+        assert_computes(kind(converted.with_name(saved).read_bytes()).run(None, FEEDS)[0], block())
+
+
+OTHER = onnx.numpy_helper.to_array(block(1).graph.initializer[0]).copy()
+OTHER_FILE = np.concatenate([OTHER, OTHER]).tobytes()
+SUPPLIES = {
+    "weights": lambda options, value: options.add_initializer("w2", value(OTHER)),
+    "bias": lambda options, value: options.add_initializer("b", value(OTHER[0])),
+    "external": lambda options, value: options.add_external_initializers(["w1"], [value(OTHER)]),
+    "file": lambda options, _: options.add_external_initializers_from_files_in_memory(
+        ["data"], [OTHER_FILE], [len(OTHER_FILE)]
+    ),
+}
+
+
+@pytest.mark.parametrize("supply", SUPPLIES)
+def test_weights_that_the_options_supply_are_used(tmp_path, supply):
+    path, options, values = write(tmp_path / "model.onnx", data="data"), ort.SessionOptions(), []
+    SUPPLIES[supply](
+        options, lambda array: values.append(ort.OrtValue.ortvalue_from_numpy(array)) or values[-1]
+    )
+    expected = ort.InferenceSession(path, options).run(None, FEEDS)[0]
+    assert not np.allclose(expected, result(path))
+    with pytest.warns(UserWarning, match="the options supply") as caught:
+        np.testing.assert_array_equal(onnxnorm.InferenceSession(path, options).run(None, FEEDS)[0], expected)
+    assert len(caught) == 1
+
+
+def test_options_that_supply_something_else_do_not_stop_a_conversion(tmp_path, options):
+    options.add_initializer("absent", value := ort.OrtValue.ortvalue_from_numpy(OTHER))
+    assert operators_run(onnxnorm.InferenceSession(write(tmp_path / "model.onnx"), options)) == OURS
+    assert len(list(Path(options.profile_file_prefix).parent.iterdir())) == 1
+    options.add_initializer("w1", value)  # asking has added nothing
 
 
 def test_a_model_that_cannot_be_converted_runs_as_it_is(tmp_path):
-    with pytest.warns(UserWarning, match="leaves the model as it is.*opset is 8"):
-        session = onnxnorm.InferenceSession(write(tmp_path / "model.onnx", block(opset=8)))
+    model = block()
+    unused = (
+        onnx.numpy_helper.from_array(np.ones(1, "f"), "unused"),
+        onnx.numpy_helper.from_array(np.zeros(1, int)),
+    )
+    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(*unused, [3]))
+    with pytest.warns(UserWarning, match="leaves the model as it is.*sparse"):
+        session = onnxnorm.InferenceSession(write(tmp_path / "model.onnx", model))
     assert_computes(session.run(None, FEEDS)[0], block())
 
 

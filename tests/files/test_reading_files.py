@@ -37,7 +37,13 @@ def pointing_to(path, **entries):
         (block().SerializeToString()[:5000], "truncated"),
         (LFS_POINTER, "Git LFS pointer"),
         (b"\x14\0\0\0ORTM" + bytes(64), r"\.ort format"),
-        (block(opset=8).SerializeToString(), "opset is 8, expected at least 9.*upgrade"),
+        (block(opset=6).SerializeToString(), "opset is 6, expected at least 7"),
+        (onnx.printer.to_text(block()).encode(), "is text, not an ONNX model in binary form"),
+        (
+            block().SerializeToString().replace(b"hidden", b"absent", 1),
+            "reads the value 'hidden', which nothing defines",
+        ),
+        (block().SerializeToString().replace(b"hidden", b"biased"), "two of its values are named 'biased'"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -3,8 +3,10 @@
 import itertools
 import os
 import resource
+import shutil
 import signal
 import tracemalloc
+from pathlib import Path
 
 import onnx
 import pytest
@@ -34,8 +36,7 @@ def test_in_place_there_and_back(tmp_path, data):
     for step in (convert, convert, restore):
         step(path, path)
         assert_computes(result(path), block())
-        # The exporter's data file stays, since another model may share it.
-        assert len(contents(tmp_path)) == (3 if data else 1)
+        assert len(list(tmp_path.glob("*.onnx"))) == 1
     assert path.stat().st_mode & 0o777 == 0o640
 
 
@@ -49,12 +50,33 @@ def test_the_same_input_gives_the_same_bytes(tmp_path, data):
         assert contents(tmp_path) == first
 
 
-def test_a_new_model_replaces_the_old_ones_data(tmp_path):
-    (tmp_path / "out").mkdir()
-    for seed in (0, 1):
-        convert(write(tmp_path / f"{seed}.onnx", block(seed), f"{seed}.data"), tmp_path / "out" / "fast.onnx")
-    assert len(contents(tmp_path / "out")) == 2
-    assert_computes(result(tmp_path / "out" / "fast.onnx"), block(1))
+@pytest.mark.parametrize("keep", [os.rename, shutil.copy, os.link])
+def test_an_earlier_result_that_was_kept_keeps_its_data(tmp_path, keep):
+    fast, kept = tmp_path / "fast.onnx", tmp_path / "kept.onnx"
+    convert(write(tmp_path / "0.onnx", block(0), "0.data"), fast, verify=False)
+    [data] = tmp_path.glob("fast.onnx.*.data")
+    keep(fast, kept)
+    convert(write(tmp_path / "1.onnx", block(1), "1.data"), fast, verify=False)
+    assert_computes(result(kept), block(0))
+    assert_computes(result(fast), block(1))
+    assert files.other_data_files(fast) == [data]
+
+
+def test_conversions_that_race_leave_a_whole_model(tmp_path, monkeypatch):
+    sources, fast = (
+        [write(tmp_path / f"{seed}.onnx", block(seed), f"{seed}.data") for seed in (0, 1)],
+        tmp_path / "fast.onnx",
+    )
+
+    def overtaken(path, target, replace=Path.replace):
+        if target == fast:  # its data is in place, and its model is about to be
+            monkeypatch.undo()
+            convert(sources[1], fast, verify=False)
+        return replace(path, target)
+
+    monkeypatch.setattr(Path, "replace", overtaken)
+    convert(sources[0], fast, verify=False)
+    assert_computes(result(fast), block(0))
 
 
 def test_a_renamed_source_keeps_its_data(tmp_path):
@@ -93,6 +115,8 @@ def test_external_weights_pass_through_the_heap_one_at_a_time(tmp_path):
     [
         ("nowhere/fast.onnx", "no folder"),
         (".", "it is a folder"),
+        ("fast.ort", r"ends in \.ort"),
+        ("fast.json", r"ends in \.json"),
         ("weights", "holds the model's external data"),
     ],
 )
@@ -151,4 +175,5 @@ def test_a_kill_at_any_step_leaves_a_whole_model(tmp_path):
         outcomes.append(destination.read_bytes() == old)
         assert_computes(result(destination), block(1 if outcomes[-1] else 0))
         assert_computes(result(source), block())
-    assert outcomes.count(True) >= 4 and not outcomes[-1]
+    assert outcomes.count(True) >= 4
+    assert_computes(result(destination), block())

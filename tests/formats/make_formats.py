@@ -28,6 +28,28 @@ MODELS = {
         {"x": [5, 259], "y": [5, 67], "w": [259, 67], "b": [67]},
         "y = Gemm(x, w, b)",
     ),
+    "float16": (
+        "full",
+        {"x": [5, 37], "y": [5, 21], "w": [37, 21], "c": [21]},
+        "p = MatMul(x, w)  y = Mul(p, c)",
+    ),
+    "bfloat16": ("full", {"x": [5, 37], "y": [5, 21], "w": [37, 21]}, "y = MatMul(x, w)"),
+    "int15": (
+        "fast",
+        {"x": [5, 65], "y": [5, 67], "w": [65, 67], "v": [65, 67]},
+        "p = MatMul(x, w)  q = MatMul(x, v)  y = Add(p, q)",
+    ),
+    "embedding": (
+        "full",
+        {"x": [5, 21], "y": [5, 37], "w": [37, 21]},
+        """ids = ArgMax<axis = 1, keepdims = 0>(x)  rows = Gather(w, ids)
+           t = Transpose(w)  y = MatMul(rows, t)""",
+    ),
+    "fast_attention": (
+        "fast",
+        {"x": [1, 1, 50, 4], "y": [1, 1, 50, 4]},
+        "k = Transpose<perm = [0, 1, 3, 2]>(x)  s = MatMul(x, k)  p = Softmax(s)  y = MatMul(p, x)",
+    ),
     "layer_norm": (
         "full",
         {"x": [2, 5, 3], "y": [2, 5, 3], "scale": [5], "bias": [5]},
@@ -50,6 +72,10 @@ def write(path, precision, shapes, nodes):
     arrays = {
         name: random.standard_normal(shape, np.float32) for name, shape in shapes.items() if name != "y"
     }
+    if path.stem.endswith("float16"):
+        arrays["w"] = (
+            (arrays["w"] * np.float32(1e-6 if "b" in path.stem else 1)).astype(path.stem).astype("f")
+        )
     header = '<ir_version: 8, opset_import: ["": 17]>'
     model = onnx.parser.parse_model(
         f"{header} g (float{shapes['x']} x) => (float{shapes['y']} y) {{ {nodes} }}"

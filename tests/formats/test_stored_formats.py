@@ -16,6 +16,11 @@ FORMATS = {
     "int16": ("weights_format", 3, 5e-4),
     "layer_norm": ("channel_axis", 1, 1e-6),
     "attention": ("head_axes", [2, 2, 2, 1], 1e-6),
+    "float16": ("weights_format", 4, 1e-6),
+    "bfloat16": ("weights_format", 5, 1e-6),
+    "int15": ("weights_format", 6, 5e-4),
+    "embedding": ("weights_format", 2, 1e-6),
+    "fast_attention": ("precision", b"fast", 5e-4),
 }
 every_format = pytest.mark.parametrize("name", FORMATS)
 
@@ -33,7 +38,7 @@ def assert_original_result(name, model, register=None):
 @every_format
 def test_the_file_holds_its_layout(name):
     onnx.checker.check_model(load(name), full_check=True)
-    (node,) = load(name).graph.node
+    node = load(name).graph.node[-1]
     assert onnx.helper.get_node_attr_value(node, FORMATS[name][0]) == FORMATS[name][1]
 
 
@@ -52,5 +57,6 @@ def test_stock_onnxruntime_runs_it(name):
 
 @every_format
 def test_it_can_be_restored(name, tmp_path):
-    assert restore(FOLDER / f"{name}.onnx", tmp_path / "restored.onnx") == 1
+    ours = [node for node in load(name).graph.node if node.domain]
+    assert restore(FOLDER / f"{name}.onnx", tmp_path / "restored.onnx") == len(ours)
     assert_original_result(name, tmp_path / "restored.onnx")

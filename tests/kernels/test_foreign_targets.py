@@ -8,8 +8,14 @@ from itertools import zip_longest
 import numpy as np
 import pytest
 import reference
+from harness import signature_of
 
+from onnxnorm.arrays.calling import settings_of
 from onnxnorm.jit import (
+    ADDRESS,
+    INT8,
+    INT32,
+    INT64,
     TARGETS,
     Pointer,
     Program,
@@ -24,13 +30,14 @@ from onnxnorm.jit import (
 )
 from onnxnorm.jit.targets import host_targets
 from onnxnorm.ops import packing
+from onnxnorm.ops.formats import INT15, LOSSLESS
 from onnxnorm.ops.schema import OPERATORS
 from onnxnorm.runtime.abi import ABSENT, Call
-from onnxnorm.runtime.arrays import settings_of
 from onnxnorm.runtime.operators import program_for
 from onnxnorm.runtime.signatures import Signature
 
 WIDEST_MULTIPLY = {
+    "avx512amd": r"vpdpwssd.*zmm",
     "avx512vnni": r"vpdpwssd.*zmm",
     "avx512": r"vpmaddwd.*zmm",
     "avx2vnni": r"vpdpwssd.*ymm",
@@ -42,7 +49,8 @@ WIDEST_MULTIPLY = {
 
 @pytest.mark.parametrize("name", TARGETS)
 def test_each_target_uses_its_widest_integer_products(name):
-    variant = Signature(OPERATORS["XWPlusB"], "float32", quantized=True).variant(3, TARGETS[name])
+    signature = Signature(OPERATORS["XWPlusB"], "float32", "int16")
+    variant = signature.variant(signature.form_for({"weights_format": INT15.number}), TARGETS[name])
     assembly = program_for(variant).assembly()
     assert re.search(WIDEST_MULTIPLY[name], assembly)
     assert len(set(re.findall(r"dpwssd|pmaddwd|smlal|\bmla\b", assembly))) == 1, (
@@ -56,19 +64,23 @@ def embedded(data):
 
 def run_on_arm(folder, name, inputs, attributes, shapes):
     """Links the operator with a `main` that holds its inputs and prints its outputs."""
-    signature = Signature(OPERATORS[name], inputs[0].dtype.name, quantized=inputs[1].dtype == np.int16)
-    settings, choice = settings_of(signature, attributes)
-    variant = signature.variant(choice, TARGETS["neon"])
-    outputs = [np.empty(*like) for like in zip(shapes, signature.output_dtypes, strict=True)]
+    signature = signature_of(name, inputs)
+    settings, variant = (
+        settings_of(signature, attributes),
+        signature.variant(signature.form_for(attributes), TARGETS["neon"]),
+    )
+    outputs = [
+        np.empty(shape, dtype.name) for shape, dtype in zip(shapes, signature.output_dtypes, strict=True)
+    ]
     offsets = np.cumsum([0] + [output.nbytes for output in outputs]).tolist()
 
     def output(results, index, dims, rank, data):
-        Pointer(data, "address")[0] = (Pointer(results) + constant_array(offsets)[index]).address
+        Pointer(data, ADDRESS)[0] = (Pointer(results) + constant_array(offsets)[index]).address
 
     def main():
-        request, results = Record(Call), stack("int8", offsets[-1])
+        request, results = Record(Call), stack(INT8, offsets[-1])
         request.settings, request.caller = embedded(bytes(settings)).address, results.address
-        request.output = define(output, None, "address", "int64", "address", "int64", "address")
+        request.output = define(output, None, ADDRESS, INT64, ADDRESS, INT64, ADDRESS)
         request.parallel_for = Pointer(None).address
         for index, array in zip_longest(range(len(signature.operator.inputs)), inputs):
             port = request.inputs[index]
@@ -76,13 +88,13 @@ def run_on_arm(folder, name, inputs, attributes, shapes):
             if array is not None:
                 port.data, port.rank = embedded(array.tobytes()).address, array.ndim
                 port.dims = constant_array(array.shape).address
-        failed = call(operator, "int64", request.address)
-        libc("write", "int64", lift(1, "int32"), results, offsets[-1])
+        failed = call(operator, INT64, request.address)
+        libc("write", INT64, lift(1, INT32), results, offsets[-1])
         return failed
 
     with Program(variant.target) as program:
         operator = external(variant.symbol)
-        define(main, "int64", exported_as="main")
+        define(main, INT64, exported_as="main")
     (folder / "main.o").write_bytes(program.object_code())
     (folder / "operator.o").write_bytes(program_for(variant).object_code())
     subprocess.run(["aarch64-linux-gnu-gcc", "-static", "main.o", "operator.o"], cwd=folder, check=True)
@@ -104,12 +116,24 @@ def arm_cases():
     yield "LayerNormGrad", [y, x, row], {}, 4e-6
     yield "XWPlusB", [x, packing.pack(w)], {"weights_format": 2, "weights_shape": w.shape}, 4e-6
     yield "XWPlusB", [x, integers, None, None, scales], {"weights_format": 3, "weights_shape": w.shape}, 3e-4
+    for layout, tolerance in ((INT15, 3e-4), *((each, 4e-6) for each in LOSSLESS)):
+        w_stored, *scales = layout.pack(w).values()
+        yield (
+            "XWPlusB",
+            [x, w_stored, None, None, *scales],
+            {"weights_format": layout.number, "weights_shape": w.shape},
+            tolerance,
+        )
+    q, k, v = generator.standard_normal((3, 1, 2, 50, 11), np.float32)
+    yield "Attention", [q, k, v, row[:50]], {"scale": 0.25}, 4e-6
+    yield "Attention", [q[:, :, :2], k, v], {"scale": 0.25}, 4e-6
+    yield "Attention", [q, k, v, row[:50]], {"scale": 0.25, "precision": "fast"}, 2 * 3e-4
     yield "XWPlusBGrad", [x @ w, x, w], {}, 4e-6
     yield "ReduceDot", [x.astype(np.float64), y.astype(np.float64)], {"axis": 0}, 1e-13
     yield "ReduceDotGrad", [row, x, y], {"axis": 0}, 4e-6
 
 
-@pytest.mark.skipif(TARGETS["neon"] in host_targets(), reason="the other tests run this target natively")
+@pytest.mark.skipif(TARGETS["neon"] in host_targets(), reason="this CPU runs the target in the other tests")
 @pytest.mark.skipif(
     not (shutil.which("qemu-aarch64") and shutil.which("aarch64-linux-gnu-gcc")),
     reason="needs qemu-user and gcc-aarch64-linux-gnu",

@@ -1,17 +1,19 @@
 """The corners of the arithmetic: 16-bit conversions, activations and int16 products."""
 
+from functools import partial
+
 import ml_dtypes
 import numpy as np
 import onnx
 import pytest
 import reference
-from harness import open_session
+from harness import open_kernels, open_session
 from onnx.reference import ReferenceEvaluator
 
 import onnxnorm
-from onnxnorm.ops import packing
+from onnxnorm.arrays import calling
+from onnxnorm.ops.formats import INT15, INT16
 from onnxnorm.ops.schema import ACTIVATIONS, XW_PLUS_B
-from onnxnorm.runtime import arrays
 from onnxnorm.runtime.signatures import Signature
 
 
@@ -42,23 +44,29 @@ def test_activations_are_accurate_everywhere(target, activation, dtype, rounding
     np.testing.assert_array_equal(activate(np.array([np.nan, np.inf], dtype), activation), [np.nan, np.inf])
 
 
-def fast_product(x, w):
-    integers, scales = packing.quantize(w.astype(np.float32))
-    inputs = [x.astype(np.float32), integers, None, None, scales]
-    return arrays.run(
-        Signature(XW_PLUS_B, "float32", True), inputs, (), weights_format=3, weights_shape=w.shape
-    )[0]
+def rounded_product(layout, x, w):
+    stored, *scales = layout.pack(w.astype(np.float32)).values()
+    inputs, signature = (
+        [x.astype(np.float32), stored, None, None, *scales],
+        Signature(XW_PLUS_B, "float32", "int16"),
+    )
+    return calling.run(signature, inputs, (), weights_format=layout.number, weights_shape=w.shape)[0]
+
+
+@pytest.fixture(params=[INT16, INT15], ids=lambda layout: layout.name)
+def fast_product(request):
+    return partial(rounded_product, request.param)
 
 
 @pytest.mark.parametrize("spikes", [0, 1, 2, 3, 256])
-def test_int16_products_of_parallel_vectors_do_not_overflow(target, spikes):
+def test_int16_products_of_parallel_vectors_do_not_overflow(any_tiles, fast_product, spikes):
     x = np.random.default_rng(0).standard_normal((20, 1024))
     x[:, :spikes] = 1e4
     x = np.concatenate([x, -x])
     np.testing.assert_allclose(np.diag(fast_product(x, x.T)), (x * x).sum(axis=1), 3e-4)
 
 
-def test_int16_products_keep_each_row_to_itself(target):
+def test_int16_products_keep_each_row_to_itself(any_tiles, fast_product):
     generator = np.random.default_rng(0)
     x, w = generator.standard_normal((9, 700)), generator.standard_normal((700, 40))
     x *= np.array([1, 0, 1e-34, 1e-20, 1e20, 1e35, 1, 1, 1])[:, None]
@@ -67,6 +75,24 @@ def test_int16_products_keep_each_row_to_itself(target):
     expected = x[finite] @ w
     assert np.all(np.linalg.norm(found[finite] - expected, axis=1) <= 3e-4 * np.linalg.norm(expected, axis=1))
     assert not np.isfinite(found[6:8]).any()
+
+
+@pytest.mark.parametrize("weight", [0, 1e-30, 1e-6, 1e-3, 0.03, 0.3])
+@pytest.mark.parametrize("value", [1e2, 1e4, 1e6, 1e12])
+def test_a_huge_feature_that_the_weights_barely_use(weight, value):
+    x, w = np.random.default_rng(0).standard_normal((2, 300, 300))
+    x[:, 7], w[7] = value, w[7] * weight
+    assert np.linalg.norm(rounded_product(INT15, x, w) - x @ w) <= 1e-3 * np.linalg.norm(x @ w)
+
+
+@pytest.mark.parametrize("depth", [1, 5, 6, 7, 255, 256, 300, 1030])
+def test_paired_steps_give_the_bits_of_plain_ones(any_tiles, depth):
+    """A row on its own takes plain steps."""
+    generator = np.random.default_rng(depth)
+    x, w = generator.standard_normal((9, depth)), generator.standard_normal((depth, 70))
+    x[1], x[2], w[:, :3] = np.sign(x[1]), np.eye(depth)[-1], np.eye(depth)[-1, :, None] * [1, -1, 0]
+    alone = np.concatenate([rounded_product(INT15, row[None], w) for row in x])
+    np.testing.assert_array_equal(rounded_product(INT15, x, w), alone)
 
 
 @pytest.mark.parametrize(
@@ -97,7 +123,7 @@ def test_float32_errs_at_most_twice_as_much_as_onnxruntime(target, node, shapes,
     onnx.save(model("float", np.float32), tmp_path / "model.onnx")
     assert onnxnorm.convert(tmp_path / "model.onnx", tmp_path / "converted.onnx", verify=False).counts
     stock, ours = (
-        np.linalg.norm(open_session(tmp_path / name, register).run(None, {"x": x})[0] - exact)
-        for name, register in (("model.onnx", None), ("converted.onnx", onnxnorm.register))
+        np.linalg.norm(session.run(None, {"x": x})[0] - exact)
+        for session in (open_session(tmp_path / "model.onnx"), open_kernels(tmp_path / "converted.onnx"))
     )
     assert ours <= 2 * stock

@@ -8,11 +8,11 @@ import ml_dtypes
 import numpy as np
 import pytest
 import reference
+from harness import signature_of
 
-from onnxnorm.ops import packing
-from onnxnorm.ops.schema import ACTIVATIONS, DTYPES, OPERATORS, WeightsFormat
-from onnxnorm.runtime import arrays
-from onnxnorm.runtime.signatures import Signature
+from onnxnorm.arrays import calling
+from onnxnorm.ops.formats import FORMATS, INT15
+from onnxnorm.ops.schema import ACTIVATIONS, DTYPES
 
 WIDTHS = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 48, 63, 64, 65, 80, 127, 128, 129]
 DEPTHS = [0, 1, 2, 15, 16, 17, 255, 256, 257, 513]
@@ -26,15 +26,17 @@ def check(monkeypatch):
     sides = itertools.cycle([True, True, False])
 
     def run(name, *inputs, tolerance=None, first_only=False, **attributes):
-        at_end, dtype = next(sides), inputs[0].dtype.name
-        monkeypatch.setattr(arrays, "_empty", partial(guarded.empty, at_end=at_end))
-        signature = Signature(OPERATORS[name], dtype, quantized=inputs[1].dtype == np.int16)
+        at_end = next(sides)
+        monkeypatch.setattr(calling, "_empty", partial(guarded.empty, at_end=at_end))
+        signature = signature_of(name, inputs)
         unwanted = tuple(port.name for port in signature.operator.outputs[1:] if first_only)
-        found = arrays.run(signature, [guarded.copy(each, at_end) for each in inputs], unwanted, **attributes)
+        found = calling.run(
+            signature, [guarded.copy(each, at_end) for each in inputs], unwanted, **attributes
+        )
         wanted = reference.BY_OPERATOR[name](*inputs, **attributes)[: 1 if first_only else None]
         where = f"{name} {[np.shape(each) for each in inputs]} {attributes}"
         for ours, expected in zip(map(reference.wide, found), wanted, strict=True):
-            bound = (tolerance or TOLERANCE[dtype]) * np.abs(expected).max(initial=1)
+            bound = (tolerance or TOLERANCE[signature.dtype]) * np.abs(expected).max(initial=1)
             np.testing.assert_allclose(ours, expected, 0, bound, err_msg=where, strict=True)
 
     return run
@@ -102,26 +104,79 @@ def product_sizes():
     yield from zip(itertools.cycle(range(1, 15)), itertools.cycle([3, 17, 40]), WIDTHS * 7)
     yield from itertools.product([1, 7], DEPTHS, [17, 64])
     yield from [(193, 20, 70), (400, 260, 5), (1, 19, 1024), (1, 9, 2049)]
+    yield from [
+        (3, 70, 1030),
+        (16, 600, 2),
+        (17, 1100, 10),
+        (300, 513, 3),
+        (23, 900, 17),
+    ]  # few rows, few columns
 
 
-@pytest.mark.parametrize("layout", [WeightsFormat.KN, WeightsFormat.NK, WeightsFormat.PANELS], ids=str)
-def test_xw_plus_b(target, random, check, layout):
+def check_products(check, random, layout):
     for index, (rows, depth, columns) in enumerate(product_sizes()):
-        w, attributes = (
-            random(depth, columns),
-            {"weights_format": layout, "activation": ACTIVATIONS[index % 5]},
-        )
-        if layout == WeightsFormat.PANELS:
-            w, attributes["weights_shape"] = packing.pack(w), w.shape
+        w, *scales = layout.pack(random(depth, columns)).values()
+        if layout.element and not scales and index % 4 == 1:
+            scales = [random(columns)]
         bias, residual = random(columns) if index % 2 else None, random(rows, columns) if index % 3 else None
         check(
             "XWPlusB",
-            random(rows, depth),
-            w.T if layout == WeightsFormat.NK else w,
-            bias,
-            residual,
-            **attributes,
+            *(random(rows, depth), w, bias, residual, *scales),
+            tolerance=None if layout.products == "floats" else 3e-4,
+            activation=ACTIVATIONS[index % 7 % 5] if layout.products == "floats" else "none",
+            weights_format=layout.number,
+            weights_shape=(depth, columns) if layout.is_packed else None,
         )
+
+
+def formats(condition):
+    return pytest.mark.parametrize(
+        "layout", [*filter(condition, FORMATS.values())], ids=lambda each: each.name
+    )
+
+
+def normal():
+    generator = np.random.default_rng(0)
+    return lambda *shape: generator.standard_normal(shape, np.float32)
+
+
+@formats(lambda layout: not layout.element)
+def test_xw_plus_b_of_each_type(target, random, check, layout):
+    check_products(check, random, layout)
+
+
+@formats(lambda layout: layout.is_packed)
+def test_xw_plus_b_of_each_packed_format(any_tiles, check, layout):
+    check_products(check, normal(), layout)
+
+
+def test_rows_that_were_rounded_before_give_the_same_bits(any_tiles):
+    random = normal()
+    for rows, depth, columns in product_sizes():
+        x, (w, steps, factors) = (
+            guarded.copy(random(rows, depth)),
+            INT15.pack(random(depth, columns)).values(),
+        )
+        (rounded,) = calling.run(signature_of("RoundRows", [x, factors]), [x, factors], ())
+        product = partial(
+            calling.run,
+            signature_of("XWPlusB", [x, w]),
+            unwanted=(),
+            weights_format=6,
+            weights_shape=(depth, columns),
+        )
+        inputs = [x, w, None, None, steps, factors]
+        np.testing.assert_array_equal(product([0 * x, *inputs[1:], guarded.copy(rounded)]), product(inputs))
+
+
+@formats(lambda layout: layout.is_packed)
+def test_embedding(target, check, layout):
+    for depth, columns in zip(DEPTHS, WIDTHS[::2], strict=False):
+        stored, indices = (
+            layout.pack(normal()(depth, columns)).values(),
+            np.arange(-columns, columns).reshape(2, -1),
+        )
+        check("Embedding", indices, *stored, weights_format=layout.number, weights_shape=(depth, columns))
 
 
 def test_xw_plus_b_grad(target, random, check):
@@ -130,23 +185,13 @@ def test_xw_plus_b_grad(target, random, check):
         check("XWPlusBGrad", random(rows, columns), random(rows, depth), w, weights_format=index % 2)
 
 
-def test_int16_products(target, check):
-    generator = np.random.default_rng(0)
-    for rows, depth, columns in product_sizes():
-        x, w, bias = (
-            generator.standard_normal(shape, np.float32)
-            for shape in ((rows, depth), (depth, columns), columns)
-        )
-        integers, scales = packing.quantize(w)
-        attributes = {"weights_format": WeightsFormat.INT16, "weights_shape": w.shape}
-        check("XWPlusB", x, integers, bias, None, scales, tolerance=3e-4, **attributes)
-
-
-def test_attention(target, check):
-    normal = partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
+@pytest.mark.parametrize(("precision", "tolerance"), [("full", None), ("fast", 2 * 3e-4)])  # of two products
+def test_attention(any_tiles, check, precision, tolerance):
+    random, queries = normal(), itertools.cycle([1, 5, 6, 3, 48, 7, 25, 2, 49, 101, 55])
     sizes = zip(
-        itertools.cycle([1, 5, 6, 3, 7, 25, 2, 49]), [0, *WIDTHS, 300], itertools.cycle([8, 0, 17, 64, 1])
+        queries, [0, *WIDTHS, 255, 256, 257, 300, 515] * 2, itertools.cycle([8, 0, 17, 64, 1, 32, 270])
     )
     for (queries, keys, depth), width in zip(sizes, itertools.cycle(WIDTHS[::-3])):
-        q, k, v = normal((2, queries, 3, depth)), normal((2, keys, 3, depth)), normal((2, 3, keys, width))
-        check("Attention", q, k, v, normal((2, 1, 1, keys)), head_axes=(2, 2, 1, 2), scale=0.25)
+        q, k, v = random(2, queries, 3, depth), random(2, keys, 3, depth), random(2, 3, keys, width)
+        attributes = {"head_axes": (2, 2, 1, 2), "scale": max(depth, 16) ** -0.5, "precision": precision}
+        check("Attention", q, k, v, random(2, 1, 1, keys), tolerance=tolerance, **attributes)

@@ -7,8 +7,8 @@ import ml_dtypes
 import numpy as np
 import reference
 
-from onnxnorm.ops import packing
-from onnxnorm.ops.schema import ACTIVATIONS, DTYPES, OPERATORS, Role, WeightsFormat, arithmetic_dtype
+from onnxnorm.ops.formats import FORMATS
+from onnxnorm.ops.schema import ACTIVATIONS, DTYPES, OPERATORS, Role, arithmetic_dtype
 
 # Several roundings of arithmetic in the wide types, and one of storage in the 16-bit ones.
 TOLERANCES = {"float64": 1e-13, "float32": 1e-5, "float16": 2.0**-10, "bfloat16": 2.0**-7}
@@ -52,6 +52,10 @@ class Case(NamedTuple):
     def __repr__(self):
         shapes = [None if array is None else array.shape for array in self.inputs]
         return f"{self.op_type} {self.dtype} {shapes} {self.attributes} -> {self.outputs}"
+
+    @property
+    def oldest_opset(self):
+        return 13 if any(each is not None and each.dtype.name == "bfloat16" for each in self.inputs) else 9
 
     def run(self, runner, **options):
         return runner(self.op_type, *self.inputs, outputs=self.outputs, **options, **self.attributes)
@@ -173,21 +177,35 @@ def _product(make):
     return make.shape(0, 2), make.pick(3, 1, 2, 16, 33, 300, 0), make.pick(5, 1, 16, 17, 70, 0)
 
 
+def _weights(make, depth, columns, layouts):
+    """W, WScale and XScale, then the attributes."""
+    w = typed(make.random.standard_normal((depth, columns)) / max(depth, 1) ** 0.5, make.dtype)
+    layout = make.pick(*(each for each in layouts if not each.element or (make.dtype == "float32" and depth)))
+    stored = dict(layout.pack(w))
+    if "WScale" in layout.shapes(depth, columns) and layout.is_optional("WScale"):
+        stored["WScale"] = make.maybe(columns)
+    attributes = {
+        "weights_format": layout.number,
+        "weights_shape": [depth, columns] if layout.is_packed else None,
+    }
+    return (stored["W"], stored.get("WScale"), stored.get("XScale")), attributes
+
+
 def _linear_case(make):
     rows, depth, columns = _product(make)
-    w, w_scale = typed(make.random.standard_normal((depth, columns)) / max(depth, 1) ** 0.5, make.dtype), None
-    layout = make.pick(*list(WeightsFormat)[: 4 if make.dtype == "float32" and depth else 3])
-    if layout == WeightsFormat.INT16:
-        w, w_scale = packing.quantize(w)
-    elif layout != WeightsFormat.KN:
-        w = w.T if layout == WeightsFormat.NK else packing.pack(w)
-    attributes = {
-        "activation": make.pick(None, *ACTIVATIONS),
-        "weights_format": int(layout),
-        "weights_shape": [depth, columns] if layout >= WeightsFormat.PANELS else None,
-    }
-    inputs = make.normal([*rows, depth]), w, make.maybe(columns), make.maybe([*rows, columns]), w_scale
-    return make.case("XWPlusB", inputs, attributes)
+    (w, *scales), attributes = _weights(make, depth, columns, FORMATS.values())
+    inputs = make.normal([*rows, depth]), w, make.maybe(columns), make.maybe([*rows, columns]), *scales
+    return make.case("XWPlusB", inputs, attributes | {"activation": make.pick(None, *ACTIVATIONS)})
+
+
+def _embedding_case(make):
+    rows, depth, columns = _product(make)
+    stored, attributes = _weights(
+        make, depth, columns + 1, [each for each in FORMATS.values() if each.is_packed]
+    )
+    return make.case(
+        "Embedding", (make.random.integers(-columns - 1, columns + 1, rows), *stored), attributes
+    )
 
 
 def _linear_grad_case(make):
@@ -239,6 +257,7 @@ def _attention_case(make):
 
 _MAKERS = {
     "Attention": _attention_case,
+    "Embedding": _embedding_case,
     "LayerNorm": _layer_norm_case,
     "LayerNormGrad": _layer_norm_grad_case,
     "XWPlusB": _linear_case,

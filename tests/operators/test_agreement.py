@@ -7,33 +7,37 @@ from harness import run_body, run_kernel
 from operator_cases import INT16_TOLERANCE, LAYOUTS, assert_close, cases
 
 from onnxnorm import OnnxNormError
-from onnxnorm.ops.schema import OPERATORS, WeightsFormat
+from onnxnorm.ops.formats import FORMATS
+from onnxnorm.ops.schema import OPERATORS
 
 # On each side of every change in a standard operator that the bodies use, and the newest.
 OPSETS = (9, 10, 11, 13, 14, 17, 18, 20, 26)
-PARAMETERS = ("Scale", "Bias", "W", "B", "WScale", "axes")
+PARAMETERS = ("Scale", "Bias", "W", "B", "WScale", "XScale", "axes")
 
 
 def count(op_type):
     return 40 if op_type.startswith("LayerNorm") else 24
 
 
-@pytest.mark.parametrize("op_type", OPERATORS)
+@pytest.mark.parametrize("op_type", reference.BY_OPERATOR)
 def test_kernel_agrees_with_numpy(op_type):
     for number, case in enumerate(cases(op_type, count(op_type))):
-        rounds_x = case.attributes.get("weights_format") == WeightsFormat.INT16
+        rounds_x = op_type == "XWPlusB" and FORMATS[case.attributes["weights_format"]].products != "floats"
         case.check(
             run_kernel, INT16_TOLERANCE if rounds_x else None, constants=PARAMETERS * (number % 3 == 0)
         )
 
 
-@pytest.mark.parametrize("op_type", OPERATORS)
+@pytest.mark.parametrize("op_type", reference.BY_OPERATOR)
 def test_body_agrees_with_numpy(op_type):
     random = np.random.default_rng(0)
     for case in cases(op_type, 2 * count(op_type)):
         case.check(
             run_body,
-            opset=max(int(random.choice(OPSETS)), 13 * (case.dtype == "bfloat16")),
+            opset=max(
+                int(random.choice(OPSETS)),
+                case.oldest_opset,
+            ),
             shapes=random.choice(["static", "symbolic"]),
             optimize=random.random() < 0.75,
             constants=PARAMETERS * (random.random() < 0.5),
@@ -48,7 +52,7 @@ def test_norm_body_with_open_dimensions(opset):
         assert_close(y, reference.layer_norm(x, **layout)[0])
 
 
-@pytest.mark.parametrize("op_type", OPERATORS)
+@pytest.mark.parametrize("op_type", reference.BY_OPERATOR)
 def test_body_needs_a_rank_only_to_place_listed_axes(op_type):
     for case in cases(op_type, 24, ["float32"]):
         try:

@@ -110,11 +110,11 @@ def test_weights_of_ir_version_3_stay_constants():
     assert model.ir_version == 10 and [value.name for value in model.graph.inputs] == ["X"]
 
 
-@pytest.mark.parametrize("op_type", OPERATORS)
+@pytest.mark.parametrize("op_type", reference.BY_OPERATOR)
 @pytest.mark.parametrize("opset", [9, 13, 18, onnx.defs.onnx_opset_version()])
 def test_bodies_pass_the_checker(op_type, opset):
     for case in cases(op_type, 6, ["float32", "float64", "float16"]):
-        model, _ = case.run(build, opset=opset, shapes="symbolic")
+        model, _ = case.run(build, opset=max(opset, case.oldest_opset), shapes="symbolic")
         expected = reference.BY_OPERATOR[op_type](*case.inputs, **case.attributes)
         ranks = {
             f"{port.name}_out": a.ndim for port, a in zip(OPERATORS[op_type].outputs, expected, strict=True)

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 import reference
-from harness import run_body, run_kernel
+from harness import build, open_session, register_plugin, run_body, run_kernel
 from operator_cases import LAYOUTS, SHAPE, assert_close, typed
 
 from onnxnorm.ops.schema import ACTIVATIONS, DTYPES
@@ -163,3 +163,31 @@ def test_float32_error_is_at_most_twice_that_of_onnxruntime(shape):
         expected = reference.BY_OPERATOR[op_type](*inputs)[0]
         ours, stock = (run(op_type, *inputs, outputs=["Y"])[0] - expected for run in (run_kernel, run_body))
         assert np.linalg.norm(ours) <= 2 * np.linalg.norm(stock), op_type
+
+
+@pytest.mark.parametrize("offset", [0, 24])
+@pytest.mark.parametrize(
+    ("op_type", "shapes"),
+    [
+        ("XWPlusB", [(300, 300), (300, 300), None, (300, 300)]),
+        ("Attention", [(1, 2, 60, 60)] * 4),
+        ("LayerNorm", [(50, 50), (50,), None, (50, 50)]),
+        ("ReduceDot", [(90, 1), (90, 1)]),
+    ],
+)
+def test_an_output_bound_to_an_inputs_buffer(op_type, shapes, offset):
+    random = np.random.default_rng(0)
+    inputs = [shape and random.standard_normal(shape, np.float32) for shape in shapes]
+    output, attributes = ("Z", {"axis": [1], "keepdims": 1}) if op_type == "ReduceDot" else ("Y", {})
+    model, feeds = build(op_type, *inputs, bodies=False, outputs=[output], **attributes)
+    session = open_session(model, register_plugin, threads=2)
+    (expected,) = session.run(None, feeds)
+    for shared in (name for name in feeds if feeds[name].shape == expected.shape):
+        buffer, binding = np.resize(feeds[shared], expected.size + offset), session.io_binding()
+        for name, array in (feeds | {shared: buffer[: expected.size].reshape(expected.shape)}).items():
+            binding.bind_input(name, "cpu", 0, np.float32, array.shape, array.ctypes.data)
+        binding.bind_output(
+            f"{output}_out", "cpu", 0, np.float32, expected.shape, buffer[offset:].ctypes.data
+        )
+        session.run_with_iobinding(binding)
+        np.testing.assert_array_equal(buffer[offset:], expected.ravel())

@@ -31,7 +31,7 @@ def test_mask_and_positions_follow_the_cache(total, dims):
     assert feeds["past_key"].shape == (2, 4, past, 8)
     assert feeds["attention_mask"].shape == (2, past + 7)
     assert feeds["position_ids"].tolist() == [list(range(past, past + 7))] * 2
-    assert not feeds["use_cache_branch"].any()
+    assert feeds["use_cache_branch"].tolist() == [past > 0]
 
 
 @pytest.mark.parametrize(
@@ -67,6 +67,11 @@ def test_given_arrays_size_the_rest_and_only_guesses_count_as_defaults(tmp_path)
     assert found.feeds["input_ids"].dtype == np.int64
     assert found.feeds["attention_mask"].shape == (3, 5)
     assert found.defaults == {"k": 5}
+
+
+def test_given_inputs_may_differ_in_a_size_of_one_name():
+    given = {"input_ids": np.ones((3, 5), int), "attention_mask": np.ones((3, 9), int)}
+    assert sample(TEXT, given=given).feeds["attention_mask"].shape == (3, 9)
 
 
 def test_bfloat16_survives_an_npz_file(tmp_path):

@@ -15,6 +15,7 @@ NAN, INF = math.nan, math.inf
         ([3e300, 4e300], [3e300, 4.5e300], 0.1),
         ([3, 4, NAN, -INF], [3, 4.5, NAN, -INF], 0.1),
         ([3, 4, -3e38], [3, 4.5, -3e38], 0.1),
+        ([3, 4, 1e9], [3, 4.5, 1e9], 0.1),
         ([3, 4], [3, NAN], INF),
         ([3, NAN], [3, 4], INF),
         ([3, INF], [3, -INF], INF),
@@ -53,7 +54,23 @@ def test_each_output_has_its_own_bound():
 
 
 def test_nan_and_nothing_prove_nothing():
-    assert is_informative({"y": np.array([1, NAN]), "cache": np.ones(0)})
+    assert is_informative({"y": np.array([2, NAN]), "cache": np.ones(0)})
     assert not is_informative({"y": np.array([NAN]), "count": np.array(3)})
     assert not is_informative({"y": np.ones(0)})
     assert not is_informative({"y": np.zeros(3)})
+
+
+@pytest.mark.parametrize(
+    ("output", "informative"),
+    [
+        ([1, 0.9999, 1], False),
+        ([[1e-9, 1, 0], [0.99999, 1e-5, 0]], False),
+        ([6, 0, 6, 0], False),
+        ([[2, 3], [2, 3]], False),
+        ([0.2, 0.8], True),
+        ([2e-9, 3e-9], True),
+        ([1e9, 1e9, 0.3, 0.2], True),
+    ],
+)
+def test_saturated_outputs_prove_nothing(output, informative):
+    assert is_informative({"y": np.array(output, float)}) == informative

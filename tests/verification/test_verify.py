@@ -91,14 +91,13 @@ def test_a_branch_that_is_not_taken_is_checked_on_its_own(write):
     assert (outcome.verified, outcome.pieces) == (True, 1)
 
 
-def test_a_flipped_argmax_is_not_a_mismatch(write):
+def test_labels_that_change_wholesale_are_not_excused(write):
     ties = "{} rows = Mul(n, n)  power = ReduceSum(rows, last)  y = ArgMax(power)"
     model = "last = Constant<value_ints=[1]>()  ones = Div(scale, scale) " + ties
     norms = "n = LayerNormalization<epsilon=0.0>(x, ones)", "n = ai.onnx.contrib.LayerNorm<epsilon=0.0>(x)"
     a, b = (write(model.format(norm), output="int64") for norm in norms)
-    outcome = verify(a, b, dims={"batch": 5000})
-    assert outcome.scope == "pieces"
-    assert "100% of its elements" in outcome.reason
+    with pytest.raises(MismatchError, match="labels differ"):
+        verify(a, b, dims={"batch": 5000})
 
 
 def test_labels_that_agree_do_not_hide_a_wrong_piece(write):

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ...ops.schema import DOMAIN, XW_PLUS_B, WeightsFormat
-from ..editor import Splice
+from ...ops.formats import PANELS, Format
+from ...ops.schema import DOMAIN, XW_PLUS_B, Setting
+from ..editor import Editor, Splice
 from ..piece import Piece
+from .balance import Balance
 from .weights import Weights
 
 
@@ -16,6 +18,9 @@ from .weights import Weights
 class Linear(Piece):
     kind: str = "linear"
     weights: Weights
+    layout: Format = PANELS
+    balance: Balance | None = None
+    """How X is rounded, if it is."""
     transposes_x: bool = False
     bias: Any = None
     """A float64 array that broadcasts to `[N]`, or an `ir.Value` of that shape."""
@@ -30,19 +35,23 @@ class Linear(Piece):
     def is_converted(self) -> bool:
         return self.anchor.domain == DOMAIN
 
+    @property
+    def format_attributes(self) -> dict[str, Setting]:
+        return {"weights_format": self.layout.number, "weights_shape": self.weights.shape}
+
+    def stored(self, editor: Editor) -> dict[str, ir.Value]:
+        return self.weights.stored(editor, self.layout, self.balance.factors if self.balance else None)
+
     def emit(self, splice: Splice) -> None:
         output: Any = splice.facts[self.output]
-        bias, fast = self.bias, self.precision == "fast"
+        bias = self.bias
         if bias is not None and not isinstance(bias, ir.Value):
             bias = splice.constant("bias", np.resize(bias, self.weights.shape[1]), output.dtype)
         x = splice.standard("Transpose", self.x) if self.transposes_x else self.x
-        weights = self.weights.quantised(splice.editor) if fast else self.weights.packed(splice.editor)
-        attributes = {
-            "activation": self.activation,
-            "weights_format": int(WeightsFormat.INT16 if fast else WeightsFormat.PANELS),
-            "weights_shape": list(self.weights.shape),
-        }
-        inputs = {"X": x, "B": bias, "Residual": self.residual, **weights}
+        weights = self.stored(splice.editor)
+        rounded = self.balance and self.balance.rounded(x, weights["XScale"], splice)
+        attributes = {"activation": self.activation, **self.format_attributes}
+        inputs = {"X": x, "B": bias, "Residual": self.residual, "Rounded": rounded, **weights}
         y = splice.ours(XW_PLUS_B, inputs, attributes, {"Y": output})["Y"]
         if self.scaled_view is None:
             splice.stand_in(self.output, y)

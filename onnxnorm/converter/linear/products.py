@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ...ops.packing import stored_shapes
-from ...ops.schema import DOMAIN, REVISION, XW_PLUS_B, WeightsFormat
+from ...ops.formats import FORMATS, KN, NK, PORTS
+from ...ops.graphs import by_port
+from ...ops.schema import DOMAIN, REVISION, XW_PLUS_B
 from ..analysis.fact import attribute, holds, permutation
 from ..analysis.rounding import representable
 from ..analysis.sizes import alike, is_static
@@ -65,7 +66,7 @@ def _weights(w: ir.Value, editor: Editor, *, transposed: bool) -> Weights | None
     depth, columns = tensor.shape.numpy()[:: -1 if transposed else 1]
     if depth == 0 or columns <= 1:
         raise Refused(f"its weights have the shape {[depth, columns]}, which packing would only pad")
-    return Weights(w.name or "", tensor, dtype, WeightsFormat(transposed), (depth, columns))
+    return Weights(w.name or "", {"W": tensor}, dtype, NK if transposed else KN, (depth, columns))
 
 
 def _explain_if_stored(w: ir.Value, editor: Editor) -> None:
@@ -96,21 +97,36 @@ def _gemm(node: ir.Node, editor: Editor) -> Linear | None:
 
 def _converted(node: ir.Node, editor: Editor) -> Linear | None:
     """One of ours in full precision, which may yet be quantised."""
-    x, w, bias, residual = [*node.inputs, None, None, None, None][:4]
-    given = XW_PLUS_B.with_defaults({name: attr.value for name, attr in node.attributes.items()})
-    tensor, shape = editor.facts[w].tensor, tuple(given["weights_shape"] or ())
-    if x is None or w is None or tensor is None or len(shape) != 2:
-        return None
-    if given["weights_format"] != WeightsFormat.PANELS or given["revision"] != REVISION:
-        return None
-    if [tensor.shape.numpy()] != stored_shapes(WeightsFormat.PANELS, *shape):
-        raise Refused("its packed weights do not fit weights_shape")
-    check_input(x, editor)
-    weights = Weights(
-        (w.name or "").removesuffix(".packed"), tensor, tensor.dtype, WeightsFormat.PANELS, shape
+    given, inputs = (
+        XW_PLUS_B.with_defaults({name: attr.value for name, attr in node.attributes.items()}),
+        by_port(node),
     )
-    linear = Linear(anchor=node, x=x, output=node.outputs[0], weights=weights, bias=bias, residual=residual)
-    return replace(linear, activation=given["activation"])
+    layout, shape = (
+        FORMATS.get(attribute(node, "weights_format", 0), KN),
+        tuple(attribute(node, "weights_shape", ())),
+    )
+    stored = {port: editor.facts[inputs[port]].tensor for port in PORTS if port in inputs}
+    tensors = {port: tensor for port, tensor in stored.items() if tensor is not None}
+    if "X" not in inputs or "W" not in tensors or len(tensors) < len(stored) or len(shape) != 2:
+        return None
+    if not layout.is_packed or layout.products != "floats" or given["revision"] != REVISION:
+        return None
+    if any(tensor.shape.numpy() != layout.shapes(*shape).get(port) for port, tensor in tensors.items()):
+        raise Refused("its packed weights do not fit weights_shape")
+    check_input(x := inputs["X"], editor)
+    name, dtype = (
+        (inputs["W"].name or "").removesuffix(f".{layout.name}"),
+        editor.facts[x].dtype or ir.DataType.FLOAT,
+    )
+    return Linear(
+        anchor=node,
+        x=x,
+        output=node.outputs[0],
+        weights=Weights(name, tensors, dtype, layout, shape),
+        bias=inputs.get("B"),
+        residual=inputs.get("Residual"),
+        activation=str(given["activation"]),
+    )
 
 
 READERS: dict[str, Callable[[ir.Node, Editor], Linear | None]] = {

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import partial
 
 import numpy as np
 import onnx_ir as ir
 
-from ...ops import packing
-from ...ops.schema import BLOCK, WeightsFormat
+from ...ops.formats import INT15, LOSSLESS, PANELS, Format, Stored
 from ..analysis.fact import read
 from ..analysis.rounding import is_moderate
 from ..editor import Editor
@@ -18,34 +18,42 @@ _MIN_INT16_SIZE = 64
 """With a smaller K or N, quantising X costs more than the faster products save."""
 _MAGNITUDES = 1e30
 """Beyond this, or its reciprocal, the product of two scales could leave float32's range."""
-_MAX_IMBALANCE = 8
+_FIRST_LOOK, _LATER_LOOKS = 1 << 8, 1 << 18  # elements
 
 
 @dataclass(frozen=True)
 class Weights:
-    """`[K, N]`: a stored tensor, with each column times a factor."""
+    """`[K, N]`: stored tensors, with each column times a factor."""
 
     name: str
-    tensor: Any
+    tensors: Mapping[str, ir.TensorProtocol]
     dtype: ir.DataType
-    """That of the product, to which the tensor widens exactly."""
-    layout: WeightsFormat
+    """That of the product, to which the tensors widen exactly."""
+    layout: Format
     shape: tuple[int, int]
     factors: np.ndarray = field(default_factory=lambda: np.ones(1))
 
+    @property
+    def is_scaled(self) -> bool:
+        return bool((self.factors != 1).any())
+
     def scaled(self, factors: np.ndarray) -> Weights | None:
         """None where the products would not be as good as the weights."""
-        factors = self.factors * factors.ravel()
-        if (factors != 1).any() and self.dtype.itemsize == 2:
-            return None
-        return replace(self, factors=factors) if is_moderate(factors) else None
+        scaled = replace(self, factors=self.factors * factors.ravel())
+        return (
+            scaled
+            if is_moderate(scaled.factors) and not (scaled.is_scaled and self.dtype.itemsize == 2)
+            else None
+        )
 
     def matrix(self) -> np.ndarray:
-        stored = read(self.tensor).astype(self.dtype.numpy(), copy=False)
-        if self.layout == WeightsFormat.PANELS:
-            stored = packing.unpack(stored, self.shape[1])
-        matrix = stored.T if self.layout == WeightsFormat.NK else stored
-        return matrix if (self.factors == 1).all() else matrix * self.factors.astype(matrix.dtype)
+        stored = {port: read(tensor) for port, tensor in self.tensors.items()}
+        matrix = self.layout.unpack(stored, *self.shape).astype(self.dtype.numpy(), copy=False)
+        return matrix * self.factors.astype(matrix.dtype) if self.is_scaled else matrix
+
+    def exact_format(self, opset: int) -> Format:
+        """The smallest that loses nothing."""
+        return (self.dtype == ir.DataType.FLOAT and lossless_format(self.tensors["W"], opset)) or PANELS
 
     def objection_to_int16(self) -> str | None:
         if self.dtype != ir.DataType.FLOAT:
@@ -58,46 +66,75 @@ class Weights:
             return "its weights are not all finite"
         if (extreme := largest[(largest > _MAGNITUDES) | ((largest > 0) & (largest < 1 / _MAGNITUDES))]).size:
             return f"it has weights of magnitude {extreme[0]:.0e}"
-        blocks = (matrix[start : start + BLOCK] for start in range(0, len(matrix), BLOCK))
-        if max(map(_imbalance, blocks)) > _MAX_IMBALANCE:
-            return "its rows of weights, and so probably its features, differ too much in magnitude"
         return None
 
-    def packed(self, editor: Editor) -> dict[str, ir.Value]:
-        [shape] = packing.stored_shapes(WeightsFormat.PANELS, *self.shape)
-        return {"W": self._stored(editor, "packed", self.dtype, shape, lambda: packing.pack(self.matrix()))}
+    def stored(
+        self, editor: Editor, layout: Format, row_factors: np.ndarray | None = None
+    ) -> dict[str, ir.Value]:
+        """The initializers that hold it in that format, by port. Layers that share weights share these."""
+        shapes, weights, small = layout.shapes(*self.shape), self, dict[str, np.ndarray]()
+        if layout.is_optional("WScale") and "WScale" in shapes:
+            del shapes["WScale"]
+            weights = replace(self, factors=np.ones(1))
+            small = (
+                {"WScale": np.resize(self.factors, self.shape[1]).astype(np.float32)}
+                if self.is_scaled
+                else {}
+            )
+        if row_factors is not None:
+            small, _ = {"XScale": row_factors}, shapes.pop("XScale")
+        packer = _Packer(partial(weights._pack, layout, row_factors))
+        key = (*self.tensors.values(), self.layout, self.dtype, layout, weights.factors.tobytes())
+        values = {}
+        for port, shape in shapes.items():
+            dtype = (
+                ir.DataType.from_numpy(np.dtype(layout.element))
+                if port == "W" and layout.element
+                else self.dtype
+            )
+            tensor = ir.LazyTensor(partial(packer.take, port, dtype), dtype, ir.Shape(shape), cache=False)
+            role = layout.name if port == "W" else "scales"
+            values[port] = editor.constant(
+                (*key, port, row_factors is None or row_factors.tobytes()), f"{self.name}.{role}", tensor
+            )
+        return values | {port: editor.array(f"{self.name}.{port}", array) for port, array in small.items()}
 
-    def quantised(self, editor: Editor) -> dict[str, ir.Value]:
-        of_integers, of_scales = packing.stored_shapes(WeightsFormat.INT16, *self.shape)
-        kept: list[np.ndarray] = []
-
-        def integers() -> np.ndarray:
-            result, *kept[:] = packing.quantize(self.matrix())
-            return result
-
-        def scales() -> np.ndarray:
-            return kept[0] if kept else packing.quantize(self.matrix())[1]
-
-        return {
-            "W": self._stored(editor, "int16", ir.DataType.INT16, of_integers, integers),
-            "WScale": self._stored(editor, "scales", ir.DataType.FLOAT, of_scales, scales),
-        }
-
-    def _stored(
-        self, editor: Editor, role: str, dtype: ir.DataType, shape: tuple[int, ...], make: Any
-    ) -> ir.Value:
-        def lazily() -> Any:
-            return ir.LazyTensor(lambda: ir.Tensor(make(), dtype), dtype, ir.Shape(shape), cache=False)
-
-        key = (role, self.tensor, self.dtype, self.layout, self.factors.tobytes())
-        return editor.constant(key, f"{self.name}.{role}", lazily)
+    def _pack(self, layout: Format, row_factors: np.ndarray | None) -> Stored:
+        return layout.pack(self.matrix()) if row_factors is None else INT15.pack(self.matrix(), row_factors)
 
 
-def _imbalance(block: np.ndarray) -> float:
-    """By how much the rounding error grows if each feature is as large as its row of weights is small.
+class _Packer:
+    """Packs once for all the tensors of a format, as long as they are asked for in order."""
 
-    That is how training leaves a layer whose features were not standardised. It is 1 for equal rows.
-    """
-    squares = np.einsum("kn,kn->k", block, block, dtype=np.float64)
-    squares = squares[squares > 0]
-    return float(np.sqrt(squares.mean() * (1 / squares).mean())) if squares.size else 1.0
+    def __init__(self, pack: Callable[[], Stored]) -> None:
+        self._pack, self._waiting = pack, dict[str, np.ndarray]()
+
+    def take(self, port: str, dtype: ir.DataType) -> ir.Tensor:
+        if port not in self._waiting:
+            stored = self._pack()
+            self._waiting = {name: array for name, array in stored.items() if name == port or name != "W"}
+        return ir.Tensor(self._waiting.pop(port), dtype)
+
+
+def lossless_format(tensor: ir.TensorProtocol, opset: int) -> Format | None:
+    """The first 16-bit format that holds every element exactly."""
+    elements = read(tensor).reshape(-1)
+    return next((each for each in LOSSLESS if opset >= each.oldest_opset and _holds(each, elements)), None)
+
+
+def _holds(layout: Format, elements: np.ndarray) -> bool:
+    with np.errstate(all="ignore"):
+        return elements.dtype.name == layout.element or all(
+            np.array_equal(
+                part.astype(layout.element).astype(np.float32), part.astype(np.float32, copy=False)
+            )
+            for part in _parts(elements)
+        )
+
+
+def _parts(elements: np.ndarray) -> Iterator[np.ndarray]:
+    """A small one first, as most matrices show at once that they need all their bits."""
+    yield elements[:_FIRST_LOOK]
+    yield from (
+        elements[start : start + _LATER_LOOKS] for start in range(_FIRST_LOOK, elements.size, _LATER_LOOKS)
+    )

@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from ...errors import OnnxNormError
+from ...support.errors import OnnxNormError
 from .builder import Body
 from .call import Call, Results
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ...errors import OnnxNormError
+from ...support.errors import OnnxNormError
 from ..schema import arithmetic_dtype
 
 Operand = ir.Value | int | float | list[int]

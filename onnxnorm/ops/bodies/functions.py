@@ -1,14 +1,14 @@
 """Puts into a model the local function that defines each of our nodes."""
 
 import hashlib
-from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
-from ...errors import OnnxNormError
+from ...support.errors import OnnxNormError
+from ..formats import FORMATS
 from ..graphs import opset_of, our_operator
 from ..schema import (
     DOMAIN,
@@ -21,20 +21,9 @@ from ..schema import (
     Operator,
     Role,
 )
-from . import attention, dot, linear, norm
 from .builder import Body
 from .call import Call, Results
 
-_BODIES: dict[str, Callable[[Body, Call], Results]] = {
-    "LayerNorm": norm.layer_norm,
-    "LayerNormGrad": norm.layer_norm_grad,
-    "XWPlusB": linear.xw_plus_b,
-    "XWPlusBGrad": linear.xw_plus_b_grad,
-    "ReduceDot": dot.reduce_dot,
-    "ReduceDotGrad": dot.reduce_dot_grad,
-    "Attention": attention.attention,
-}
-_NODE_TYPED = (Role.DATA, Role.WEIGHTS)  # but for int16 weights, which only a float32 node has
 OVERLOADS_IR_VERSION = 10
 
 
@@ -116,10 +105,10 @@ def _function(node: ir.Node, opset: int) -> ir.Function:
     for port, formal, actual in zip(operator.inputs, formals, node.inputs, strict=False):
         if actual is not None:
             formal.shape = actual.shape
-            inputs[port.name] = body.widen(formal) if port.role in _NODE_TYPED else formal
+            inputs[port.name] = body.widen(formal) if port.role in (Role.DATA, Role.WEIGHTS) else formal
     ports = list(zip(operator.outputs, node.outputs, strict=False))
     wanted = frozenset(port.name for port, actual in ports if actual.name != "")
-    results = _BODIES[operator.name](body, Call(inputs, attributes, wanted))
+    results = cast(Results, operator.find(__package__)(body, Call(inputs, attributes, wanted)))
 
     outputs = []
     for port, _ in ports:
@@ -150,8 +139,10 @@ def _dtype(node: ir.Node, operator: Operator, opset: int) -> ir.DataType:
         *zip(operator.inputs, node.inputs, strict=False),
         *zip(operator.outputs, node.outputs, strict=False),
     )
-    typed = [value.dtype for port, value in ports if port.role in _NODE_TYPED and value and value.dtype]
-    known = {ir.DataType.FLOAT if dtype == ir.DataType.INT16 else dtype for dtype in typed}
+    layout = FORMATS.get(getattr(node.attributes.get("weights_format"), "value", 0))
+    own = (Role.DATA,) if layout and layout.element else (Role.DATA, Role.WEIGHTS)
+    known = {value.dtype for port, value in ports if port.role in own and value and value.dtype}
+    known |= {ir.DataType.FLOAT} if layout and layout.element else set()
     names = sorted(dtype.numpy().name for dtype in known)
     if len(names) != 1 or names[0] not in operator.dtypes:
         found = " and ".join(names) or "unknown"

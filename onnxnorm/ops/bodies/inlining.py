@@ -1,17 +1,20 @@
 """Replaces our nodes by the standard operators that define them."""
 
+from collections.abc import Iterable, Mapping
 from functools import partial
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 
-from ...errors import OnnxNormError
-from .. import packing
-from ..graphs import all_nodes
+from ...support.errors import OnnxNormError
+from ..formats import FORMATS, KN, PORTS, Format
+from ..graphs import all_nodes, by_port
 from ..names import Names
-from ..schema import DOMAIN, XW_PLUS_B, WeightsFormat
+from ..schema import DOMAIN, EMBEDDING, OPERATORS, ROUND_ROWS, XW_PLUS_B
 from .functions import OVERLOADS_IR_VERSION, define, our_nodes
+
+Tensors = Mapping[str, ir.TensorProtocol]
 
 
 def inline(model: ir.Model) -> int:
@@ -24,10 +27,10 @@ def inline(model: ir.Model) -> int:
     names = Names(model)
     plain: dict[tuple[object, ...], ir.Value] = {}
     for node in nodes:
-        if node.op_type == XW_PLUS_B.name:
+        if node.op_type in (XW_PLUS_B.name, EMBEDDING.name):
             _store_plain_weights(node, plain, names)
     define(model)
-    for node in nodes:
+    for node in reversed(nodes):  # so that what only our kernels read is seen to be of no use
         _expand(node, model.functions[node.op_identifier()], names)
     define(model)
     if nodes:
@@ -37,52 +40,62 @@ def inline(model: ir.Model) -> int:
 
 def _store_plain_weights(node: ir.Node, plain: dict[tuple[object, ...], ir.Value], names: Names) -> None:
     """Turns constant weights into a `[K, N]` initializer. Other weights are unpacked by the body."""
-    layout = node.attributes.get_int("weights_format", WeightsFormat.KN)
-    stored = [value for value in (node.inputs[1], *node.inputs[4:]) if value is not None]
-    if layout == WeightsFormat.KN or not all(v.is_initializer() and not v.is_graph_input() for v in stored):
+    layout, inputs = FORMATS[node.attributes.get_int("weights_format", KN.number)], by_port(node)
+    stored = {port: inputs[port] for port in PORTS if port in inputs}
+    if layout == KN or not all(v.is_initializer() and not v.is_graph_input() for v in stored.values()):
         return
-    tensors = [value.const_value for value in stored if value.const_value is not None]
-    shape = tuple(node.attributes.get_ints("weights_shape") or tensors[0].shape.numpy()[::-1])
-    _check_layout(node, layout, shape, tensors)
-    graph = stored[0].graph
+    tensors = {port: value.const_value for port, value in stored.items() if value.const_value is not None}
+    shape = tuple(node.attributes.get_ints("weights_shape") or tensors["W"].shape.numpy()[::-1])
+    _check_shapes(node, layout, shape, tensors)
+    graph = stored["W"].graph
     assert isinstance(graph, ir.Graph)
-    if (key := (*stored, layout, shape)) not in plain:
-        name, dtype = names.for_value(f"{stored[0].name}.plain"), tensors[-1].dtype
+    if (key := (*stored.values(), layout, shape)) not in plain:
+        name = names.for_value(f"{stored['W'].name}.plain")
+        dtype = ir.DataType.FLOAT if layout.element else tensors["W"].dtype
         # Lazy, so that saving holds one matrix at a time.
         matrix = ir.LazyTensor(partial(_matrix, layout, shape, tensors), dtype, ir.Shape(shape), name=name)
         plain[key] = ir.val(name, dtype, shape, const_value=matrix)
         graph.register_initializer(plain[key])
-    node.replace_input_with(1, plain[key])
-    node.resize_inputs(min(len(node.inputs), 4))
+    for index, port in enumerate(OPERATORS[node.op_type].inputs[: len(node.inputs)]):
+        if port.name in stored:
+            node.replace_input_with(index, plain[key] if port.name == "W" else None)
     for attribute in ("weights_format", "weights_shape"):
         node.attributes.pop(attribute, None)
-    for value in stored:
-        if isinstance(value.graph, ir.Graph) and not value.uses() and not value.is_graph_output():
+    _drop_unused(stored.values())
+
+
+def _drop_unused(values: Iterable[ir.Value | None]) -> None:
+    for value in filter(None, values):
+        is_needed = value.uses() or value.is_graph_output() or value.is_graph_input()
+        if isinstance(value.graph, ir.Graph) and value.is_initializer() and not is_needed:
             value.graph.initializers.pop(value.name or "")
 
 
-def _check_layout(
-    node: ir.Node, layout: int, shape: tuple[int, ...], tensors: list[ir.TensorProtocol]
-) -> None:
-    expected = packing.stored_shapes(WeightsFormat(layout), *(*shape, 0, 0)[:2])
-    if (found := [tensor.shape.numpy() for tensor in tensors]) != expected:
+def _check_shapes(node: ir.Node, layout: Format, shape: tuple[int, ...], tensors: Tensors) -> None:
+    shapes, found = layout.shapes(*(*shape, 0, 0)[:2]), [tensor.shape.numpy() for tensor in tensors.values()]
+    if found != (expected := [shapes.get(port) for port in tensors]):
         raise OnnxNormError(
-            f"XWPlusB node {node.name!r}: the weights have the shapes {found}, expected {expected}"
+            f"{node.op_type} node {node.name!r}: the weights have the shapes {found}, expected {expected}"
         )
 
 
-def _matrix(layout: int, shape: tuple[int, ...], tensors: list[ir.TensorProtocol]) -> ir.Tensor:
-    arrays = [tensor.numpy() for tensor in tensors]
-    if layout == WeightsFormat.INT16:
-        matrix = packing.dequantize(arrays[0], arrays[1], *shape)
-    else:
-        matrix = arrays[0].T if layout == WeightsFormat.NK else packing.unpack(arrays[0], shape[1])
+def _matrix(layout: Format, shape: tuple[int, ...], tensors: Tensors) -> ir.Tensor:
+    matrix = layout.unpack({port: tensor.numpy() for port, tensor in tensors.items()}, *shape)
     return ir.Tensor(np.ascontiguousarray(matrix))
 
 
 def _expand(node: ir.Node, function: ir.Function, names: Names) -> None:
     graph = node.graph
     assert graph is not None
+    if (
+        node.op_type == ROUND_ROWS.name
+        and not node.outputs[0].uses()
+        and not node.outputs[0].is_graph_output()
+    ):
+        inputs = node.inputs
+        graph.remove(node, safe=True)
+        _drop_unused(inputs)
+        return
     pairs = [
         (formal, actual) for formal, actual in zip(function.outputs, node.outputs, strict=True) if actual.name
     ]

@@ -1,9 +1,10 @@
 """XWPlusB and its gradient."""
 
+import numpy as np
 import onnx_ir as ir
 
-from ...errors import OnnxNormError
-from ..schema import BLOCK, PANEL, WeightsFormat
+from ...support.errors import OnnxNormError
+from ..formats import FORMATS, KN, NK
 from .activations import ACTIVATIONS
 from .builder import Body
 from .call import Call, Results
@@ -23,12 +24,12 @@ def xw_plus_b(body: Body, call: Call) -> Results:
 
 def xw_plus_b_grad(body: Body, call: Call) -> Results:
     layout = call.attributes["weights_format"]
-    if layout not in (WeightsFormat.KN, WeightsFormat.NK):
+    if layout not in (KN.number, NK.number):
         raise OnnxNormError(f"weights_format is {layout}, expected 0 or 1")
     dy, x, w = (call.inputs[name] for name in ("dY", "X", "W"))
     x_rows, dy_rows = (body.reshape(each, body.extent(each, 0, -1), body.dims(each, -1)) for each in (x, dy))
-    left, right = (x_rows, dy_rows) if layout == WeightsFormat.KN else (dy_rows, x_rows)
-    dx_rows = body.MatMul(dy_rows, body.Transpose(w, perm=[1, 0]) if layout == WeightsFormat.KN else w)
+    left, right = (x_rows, dy_rows) if layout == KN.number else (dy_rows, x_rows)
+    dx_rows = body.MatMul(dy_rows, body.Transpose(w, perm=[1, 0]) if layout == KN.number else w)
     return {
         "dX": body.reshape(dx_rows, body.Shape(x)),
         "dW": body.MatMul(body.Transpose(left, perm=[1, 0]), right),
@@ -36,29 +37,30 @@ def xw_plus_b_grad(body: Body, call: Call) -> Results:
     }
 
 
+def round_rows(body: Body, call: Call) -> Results:
+    """The result means something only to the kernels, and XWPlusB's body does not read it."""
+    return {"Rounded": body.Constant(value=ir.tensor(np.zeros(0, np.int32)))}
+
+
+def embedding(body: Body, call: Call) -> Results:
+    return {"Y": body.Gather(body.Transpose(_weights(body, call), perm=[1, 0]), call.inputs["Indices"])}
+
+
 def _weights(body: Body, call: Call) -> ir.Value:
-    """W as `[K, N]`, by operators that onnxruntime folds when W is a constant."""
-    w, layout, shape = call.inputs["W"], call.attributes["weights_format"], call.attributes["weights_shape"]
-    if layout not in tuple(WeightsFormat):
-        raise OnnxNormError(f"weights_format is {layout}, expected 0 to {max(WeightsFormat)}")
-    if layout == WeightsFormat.KN:
-        return w
-    if layout == WeightsFormat.NK:
-        return body.Transpose(w, perm=[1, 0])
+    """W as `[K, N]`."""
+    number, shape = call.attributes["weights_format"], call.attributes["weights_shape"]
+    if (layout := FORMATS.get(number)) is None:
+        raise OnnxNormError(f"weights_format is {number}, expected 0 to {max(FORMATS)}")
+    if not layout.is_packed:
+        return layout.unpack_in(body, call.inputs, 0, 0)
     if shape is None or len(shape) != 2:
-        raise OnnxNormError(f"weights_shape is {shape}, expected [K, N] with weights_format {layout}")
-    depth, columns = shape
-    if depth * columns == 0:
-        return body.filled([depth, columns], 0.0)
-    padded = -(-columns // PANEL) * PANEL
-
-    def matrix(panels: ir.Value, perm: list[int]) -> ir.Value:
-        return body.Reshape(body.Transpose(panels, perm=perm), [-1, padded])
-
-    if layout == WeightsFormat.PANELS:
-        return body.slice(matrix(w, [1, 0, 2]), [0, 0], [depth, columns])
-    if "WScale" not in call.inputs:
-        raise OnnxNormError(f"WScale is absent, expected it with weights_format {layout}")
-    integers = matrix(body.Cast(w, to=body.arithmetic), [1, 3, 0, 2])
-    steps = body.Reshape(body.Tile(matrix(call.inputs["WScale"], [1, 0, 2]), [1, BLOCK]), [-1, padded])
-    return body.Mul(*(body.slice(each, [0, 0], [depth, columns]) for each in (integers, steps)))
+        raise OnnxNormError(f"weights_shape is {shape}, expected [K, N] with weights_format {number}")
+    if body.opset < layout.oldest_opset:
+        raise OnnxNormError(
+            f"the opset is {body.opset}, expected at least {layout.oldest_opset} for {layout.name}"
+        )
+    ports = layout.shapes(*shape)
+    if absent := [port for port in ports if port not in call.inputs and not layout.is_optional(port)]:
+        raise OnnxNormError(f"{absent[0]} is absent, expected it with weights_format {number}")
+    stored = {port: value for port, value in call.inputs.items() if port in ports}
+    return layout.unpack_in(body, stored, *shape) if all(shape) else body.filled(list(shape), 0.0)

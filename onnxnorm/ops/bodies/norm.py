@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from ...errors import OnnxNormError
+from ...support.errors import OnnxNormError
 from .activations import ACTIVATIONS
 from .builder import Body
 from .call import Call, Results

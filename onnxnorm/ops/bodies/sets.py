@@ -5,7 +5,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ...errors import OnnxNormError
+from ...support.errors import OnnxNormError
 from .builder import Body, Operand, from_front, rank_of, unknown_rank
 
 Shape = list[Operand]

@@ -1,7 +1,7 @@
 """Attention."""
 
-from ...jit import Pointer, Value, Variable, lift, select, text, when
-from ...kernels.attention import Attention, Heads, attend
+from ...jit import FLOAT64, Pointer, Value, Variable, lift, select, text, when
+from ...kernels.attention.heads import Heads, Job, attend
 from ..node import Node, Tensor
 from ..shapes import Dims
 
@@ -40,10 +40,10 @@ def attention(node: Node) -> None:
         batch, second, third, _ = _strides(own)
         return Heads(data, batch, *_swapped_unless(heads_first[port], second, third))
 
-    scale, nan_to_zero = node.number("scale", "float64").to(y.dtype), node.number("nan_to_zero") != 0
+    scale, nan_to_zero = node.number("scale", FLOAT64).to(y.dtype), node.number("nan_to_zero") != 0
     attend(
         node,
-        Attention(batches, heads, queries, keys, depth, width, scale, mask.given, nan_to_zero),
+        Job(batches, heads, queries, keys, depth, width, scale, nan_to_zero, node.form.rounds),
         strided(0, q.data, q.dims),
         strided(1, k.data, k.dims),
         strided(2, v.data, v.dims),

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from ...jit import Value, Variable, loop, select, when
-from ...kernels import dot
 from ...kernels.axes import Axes, DenseAxes
+from ...kernels.norms import dot
 from ..node import Node, Tensor
 from ..shapes import Dims
 from .broadcasting import expanded, joint_dims

@@ -1,76 +1,135 @@
-"""XWPlusB and its gradient."""
+"""XWPlusB, its gradient, and the two operators that serve it."""
 
-from ...jit import Pointer, Value, branch, ceil_div, loop, select, when
+from ...jit import Pointer, Value, branch, loop, parallel, select, when
 from ...kernels.axes import DenseAxes
-from ...kernels.dot import reduce_sum
-from ...kernels.epilogue import Epilogue
-from ...kernels.gemm import gemm
-from ...kernels.gemv import gemv
-from ...kernels.operands import Left, Matrix, Packed, QuantizedLeft, Shape
-from ...ops.schema import BLOCK, PANEL, WeightsFormat
+from ...kernels.norms.dot import reduce_sum
+from ...kernels.products import in_place
+from ...kernels.products.epilogue import Layer
+from ...kernels.products.gemm import Extents, gemm
+from ...kernels.products.lookup import read_column
+from ...kernels.products.micro import micro_kernel
+from ...kernels.products.rounded import RoundedRows
+from ...kernels.products.rows import float_slabs, round_all, rounded_slabs
+from ...kernels.products.weights import Matrix
+from ...ops.formats import INT15, LIMITS, Format
+from ...ops.schema import MAX_RANK
 from ..node import Node, Tensor
 from ..shapes import Dims
 from .broadcasting import add, joint_dims
 from .common import clear
+from .weights import Checked, packed_weights, plain_weights
+
+_THREADED_ELEMENTS = 16 << 10
 
 
 def xw_plus_b(node: Node) -> None:
-    x, w, bias, residual, scales = node.inputs
-    quantized, layout = node.signature.quantized, node.number("weights_format")
-    right: Packed | Matrix
-    if quantized:
-        node.require(layout == WeightsFormat.INT16, "weights_format is {}, expected 3 for an int16 W", layout)
-        shape, right = _int16_shape(node, x, w, scales), Packed(w.data.view("int32"), scales.data)
-    elif node.variant.form == WeightsFormat.PANELS:
-        shape, right = _packed_shape(node, x), Packed(w.data)
-        node.require_shape(w, Dims.of(ceil_div(shape.columns, PANEL), shape.depth, PANEL))
-    else:
-        shape = _matrix_shape(node, x, w, "0, 1 or 2 (3 needs an int16 W)")
-        right = Matrix(w.data, layout == WeightsFormat.NK)
-        node.require(
-            ~node.has("weights_shape"),
-            "weights_shape is {}, expected none with weights_format {}",
-            node.numbers("weights_shape"),
-            layout,
-        )
-    if not quantized:
-        node.require(
-            ~scales.given, "WScale has shape {}, expected none with weights_format {}", scales.dims, layout
-        )
-    dims = x.dims.with_last(shape.columns)
-    node.require_shape(bias, Dims.of(shape.columns))
+    x, residual, layout = node["X"], node["Residual"], node.form.weights
+    weights = plain_weights(node) if layout is None else packed_weights(node, layout)
+    depth = weights.depth if isinstance(weights, Matrix) else weights.w.depth
+    extents = Extents(_rows(node, x, depth), depth, weights.columns)
+    dims = x.dims.with_last(extents.columns)
+    node.require_shape(node["B"], Dims.of(extents.columns))
     joint = joint_dims(node, dims, residual)
     y = node.output("Y", joint)
     node.done_if(~y.present)
     apart = residual.given & ~residual.dims.equals(dims)
     product = node.allocate(y.dtype, select(apart, dims.product(), 0)).where(apart, y)
     added = residual.data.where(~apart, Pointer(None))
-    epilogue = Epilogue(product, bias.data, added, node.number("activation"))
-    for in_place in branch(shape.rows == 1) if isinstance(right, Matrix) else [False]:
-        if in_place and isinstance(right, Matrix):
-            gemv(node, shape, x.data, right, epilogue)
-        else:
-            gemm(node, shape, (QuantizedLeft if quantized else Left)(node, shape, x.data), right, epilogue)
+    layer = Layer(product, extents.columns, node["B"].data, added, node.number("activation"))
+    if isinstance(weights, Matrix):
+        _times_plain(node, x.data, extents.rows, weights, layer)
+    elif layout is not None:
+        _times_packed(node, x.data, extents, layout, weights, layer._replace(scale=weights.scale))
     with when(apart):
         add(y, joint, Tensor("Y", product, dims), residual)
 
 
+def _times_plain(node: Node, x: Pointer, rows: Value, w: Matrix, layer: Layer) -> None:
+    for few in branch(rows <= in_place.FEW_ROWS):
+        if few:
+            in_place.few_rows(node, x, rows, w, layer)
+        else:
+            gemm(
+                node,
+                micro_kernel("floats", x.dtype),
+                float_slabs(node, x, rows, w.depth),
+                w,
+                w.columns,
+                layer,
+            )
+
+
+def _times_packed(
+    node: Node, x: Pointer, extents: Extents, layout: Format, weights: Checked, layer: Layer
+) -> None:
+    (rows, depth, columns), kernel = extents, micro_kernel(layout.products, x.dtype)
+    if kernel.rounds:
+        ready = node["Rounded"]
+        node.require(
+            ~ready.given | (layout == INT15),
+            f"Rounded is given, expected none with weights_format {layout.number}",
+        )
+        node.require_shape(ready, Dims.of(RoundedRows.size(kernel, rows, depth)))
+        slabs = rounded_slabs(
+            node, kernel, LIMITS[layout.products], x, rows, depth, weights.factors, ready.data
+        )
+        gemm(node, kernel, slabs, weights.w, columns, layer)
+        return
+    for thin in branch(in_place.is_thin(extents, kernel.dtype)):
+        if thin:
+            in_place.few_columns(node, x, extents, weights.w.panels, layer)
+        else:
+            gemm(node, kernel, float_slabs(node, x, rows, depth), weights.w, columns, layer)
+
+
+def round_rows(node: Node) -> None:
+    x, factors = node.inputs
+    depth, kernel = factors.dims.product(), micro_kernel(INT15.products)
+    node.require_shape(factors, Dims.of(depth))
+    rows = _rows(node, x, depth)
+    size = RoundedRows.size(kernel, rows, depth)
+    words = node.output("Rounded", Dims.of(size))
+    node.done_if(~words.present)
+    rounded = RoundedRows.at(kernel, words, rows, depth)
+    round_all(node, rounded, LIMITS[INT15.products], x.data, rows, factors.data)
+
+
+def embedding(node: Node) -> None:
+    assert node.form.weights is not None
+    indices, (w, columns, scale, factors) = node["Indices"], packed_weights(node, node.form.weights)
+    node.require(
+        indices.dims.rank < MAX_RANK,
+        f"Indices has rank {{}}, expected less than {MAX_RANK}",
+        indices.dims.rank,
+    )
+    count = indices.dims.product()
+    for position in loop(count):
+        index = indices.data[position]
+        complaint = "Indices holds {}, expected {} to {}"
+        node.require((index >= -columns) & (index < columns), complaint, index, -columns, columns - 1)
+    y = node.output("Y", indices.dims.followed_by(w.depth))
+    node.done_if(~y.present)
+    for position in parallel(node.pool, count, count * w.depth >= _THREADED_ELEMENTS):
+        index = indices.data[position]
+        read_column(y + position * w.depth, w, select(index < 0, index + columns, index), scale, factors)
+
+
 def xw_plus_b_grad(node: Node) -> None:
     dy, x, w = node.inputs
-    rows, depth, columns = _matrix_shape(node, x, w, "0 or 1")
+    _, depth, columns, transposed = plain_weights(node)
+    rows, kn = _rows(node, x, depth), ~transposed
     node.require_shape(dy, x.dims.with_last(columns))
     dx, dw, db = node.output("dX", x.dims), node.output("dW", w.dims), node.output("dB", Dims.of(columns))
-    kn, nothing = node.number("weights_format") == WeightsFormat.KN, Pointer(None, dx.dtype)
 
     # dX = dY @ W.T, then dW = X.T @ dY or its transpose: a loop, so that one copy of the code serves both.
     for turn in loop(2):
         of_x = turn == 0
         for_x, for_w = (rows, columns, depth), (w.dims.values[0], rows, w.dims.values[1])
-        shape = Shape(*(select(of_x, *sizes) for sizes in zip(for_x, for_w, strict=True)))
+        m, k, n = (select(of_x, *sizes) for sizes in zip(for_x, for_w, strict=True))
         with when(dx.where(of_x, dw).present):
-            left = Left(node, shape, x.data.where(~of_x & kn, dy.data), transposed=~of_x)
-            right = Matrix(w.data.where(of_x, dy.data.where(kn, x.data)), transposed=of_x & kn)
-            gemm(node, shape, left, right, Epilogue(dx.where(of_x, dw), nothing, nothing))
+            slabs = float_slabs(node, x.data.where(~of_x & kn, dy.data), m, k, transposed=~of_x)
+            right = Matrix(w.data.where(of_x, dy.data.where(kn, x.data)), k, n, transposed=of_x & kn)
+            gemm(node, micro_kernel("floats", dx.dtype), slabs, right, n, Layer(dx.where(of_x, dw), n))
 
     with when(rows == 0):
         clear(db, Dims.of(columns))
@@ -81,37 +140,8 @@ def xw_plus_b_grad(node: Node) -> None:
     reduce_sum(node, axes, dy.data, db)
 
 
-def _matrix_shape(node: Node, x: Tensor, w: Tensor, formats: str) -> Shape:
-    layout = node.number("weights_format")
-    transposed = layout == WeightsFormat.NK
-    node.require(
-        transposed | (layout == WeightsFormat.KN), f"weights_format is {{}}, expected {formats}", layout
-    )
-    node.require(w.dims.rank == 2, "W has shape {}, expected rank 2", w.dims)
-    along_k = transposed.to("int64")
-    return _product_shape(node, x, w.dims.values[along_k], w.dims.values[1 - along_k])
-
-
-def _packed_shape(node: Node, x: Tensor) -> Shape:
-    stated = node.numbers("weights_shape")
-    depth, columns = stated.values[0], stated.values[1]
-    valid = (stated.rank == 2) & (depth >= 0) & (columns >= 0)
-    node.require(valid, "weights_shape is {}, expected [K, N] for packed weights", stated)
-    return _product_shape(node, x, depth, columns)
-
-
-def _int16_shape(node: Node, x: Tensor, w: Tensor, scales: Tensor) -> Shape:
-    shape = _packed_shape(node, x)
-    panels = ceil_div(shape.columns, PANEL)
-    node.require_shape(w, Dims.of(panels, ceil_div(shape.depth, 2), PANEL, 2))
-    expected = Dims.of(panels, ceil_div(shape.depth, BLOCK), PANEL)
-    node.require(scales.given, "WScale is missing, expected shape {} for an int16 W", expected)
-    node.require_shape(scales, expected)
-    return shape
-
-
-def _product_shape(node: Node, x: Tensor, depth: Value, columns: Value) -> Shape:
+def _rows(node: Node, x: Tensor, depth: Value) -> Value:
     node.require(x.dims.rank >= 1, "X has rank {}, expected at least 1", x.dims.rank)
     complaint = "X has shape {} and so K = {}, expected W's K = {}"
     node.require(x.dims.last == depth, complaint, x.dims, x.dims.last, depth)
-    return Shape(x.dims.leading.product(), depth, columns)
+    return x.dims.leading.product()

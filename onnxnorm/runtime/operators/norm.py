@@ -1,11 +1,9 @@
 """LayerNorm and its gradient."""
 
-from ...jit import Pointer, libc, select, size_of, when
-from ...kernels import norm
-from ...ops import schema
+from ...jit import ADDRESS, Pointer, libc, select, when
+from ...kernels.norms import norm
 from ..node import Node, Tensor
 from ..shapes import Dims
-from ..signatures import RMS_FORM
 from .broadcasting import add, expanded, joint_dims
 from .common import clear
 from .sets import Sets
@@ -30,14 +28,13 @@ def layer_norm(node: Node) -> None:
     with when(apart & summed.present):
         add(summed, of_sum, x, residual)
     with when(stretched & ~apart & total.present):
-        libc("memcpy", "address", total, x.data, of_sum.product() * size_of(y.dtype))
+        libc("memcpy", ADDRESS, total, x.data, of_sum.product() * y.dtype.size)
     node.done_if(~y.present)
     source = expanded(node, Tensor("Sum", summed.where(apart, x.data), of_sum), sets.dims)
     added, total = (each.where(~apart & ~stretched, Pointer(None)) for each in (residual.data, total))
 
-    form = node.variant.form
-    activation = "none" if form == RMS_FORM else schema.ACTIVATIONS[form]
-    center = form != RMS_FORM if activation == "none" else sets.center
+    known = dict(node.form.when)
+    activation, center = str(known["activation"]), bool(known["center"]) if "center" in known else sets.center
     plan = norm.Norm(axes, source, scale.data, mean, variance, sets.epsilon, center)
     norm.layer_norm(node, plan, bias.data, added, y, total, activation)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from math import inf
 from typing import NamedTuple
 
-from ...jit import Value, Variable, loop, maximum, select, text, when
+from ...jit import FLOAT64, INT64, Value, Variable, loop, maximum, select, text, when
 from ...kernels.axes import Axes, DenseAxes
 from ..node import Node, Tensor
 from ..shapes import Dims
@@ -32,7 +32,7 @@ class Placement(NamedTuple):
 class Sets:
     def __init__(self, node: Node, dims: Dims, stretched_by: Sequence[Tensor] = ()) -> None:
         self.node, self.dims = node, dims.copy()
-        self.epsilon, center = node.number("epsilon", "float64"), node.number("center")
+        self.epsilon, center = node.number("epsilon", FLOAT64), node.number("center")
         valid = (self.epsilon >= 0) & (self.epsilon < inf)
         node.require(valid, "epsilon is {}, expected a finite value of at least 0", self.epsilon)
         node.require((center == 0) | (center == 1), "center is {}, expected 0 or 1", center)
@@ -113,7 +113,7 @@ class Sets:
             for own, size in tensor.dims.each():
                 axis = maximum(own + rank - tensor.dims.rank, 0)
                 fits.value &= (size == 1) | (size == self.dims.values[axis])
-                along.value |= (size != 1).to("int64") << axis
+                along.value |= (size != 1).to(INT64) << axis
             complaint = "{} has shape {}, expected one that broadcasts to X {}, or the {} elements of a set"
             node.require(fits.value, complaint, name, tensor.dims, self.dims, self.size)
         return Placement(tensor.dims, along.value, ~over_set)

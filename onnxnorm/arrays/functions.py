@@ -6,10 +6,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .errors import OnnxNormError
-from .ops import schema
-from .runtime.arrays import run
-from .runtime.signatures import Signature
+from ..ops import schema
+from ..runtime.signatures import Signature
+from ..support.errors import OnnxNormError
+from .calling import run
 
 Axis: TypeAlias = int | Sequence[int] | None
 Array: TypeAlias = np.ndarray

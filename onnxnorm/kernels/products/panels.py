@@ -2,9 +2,24 @@
 
 from typing import NamedTuple
 
-from ..jit import Lanes, Number, Pointer, Value, lanes_of, lift, loop, minimum, subroutine, transpose, vectors
-from ..ops.schema import PANEL
-from .tile import strip_width
+from ...jit import (
+    Lanes,
+    Number,
+    Pointer,
+    Value,
+    lanes_of,
+    lift,
+    loop,
+    minimum,
+    stack,
+    subroutine,
+    transpose,
+    vectors,
+)
+from ...ops.packing import PANEL
+from .micro import MicroKernel
+
+_AHEAD_BYTES = 256
 
 
 class Panels(NamedTuple):
@@ -14,18 +29,24 @@ class Panels(NamedTuple):
     height: Number
     columns: Value
 
+    @staticmethod
+    def on_stack(kernel: MicroKernel, columns: Value) -> "Panels":
+        """Room for one block of a strip."""
+        return Panels(stack(kernel.dtype, kernel.block * max(kernel.width, PANEL)), kernel.block, columns)
+
     def at(self, row: Number, column: Number) -> Pointer:
         return self.start + (column // PANEL * self.height + row) * PANEL + column % PANEL
 
-    def strip(self, column: Number, row: Number = 0) -> list[Pointer]:
+    def strip(self, kernel: MicroKernel, column: Number, row: Number = 0) -> tuple[Pointer, ...]:
         """Each vector of the strip at `column`. Any past the last column repeat the last."""
-        lanes, width = lanes_of(self.start.arithmetic), strip_width(self.start.arithmetic)
-        last = (self.columns - 1) & -lanes
-        return [self.at(row, minimum(last, column + offset)) for offset in range(0, width, lanes)]
+        last = (self.columns - 1) & -kernel.lanes
+        return tuple(
+            self.at(row, minimum(last, column + offset)) for offset in range(0, kernel.width, kernel.lanes)
+        )
 
     def fill(self, source: Pointer, stride: Value, rows: Value) -> None:
         for row in loop(rows):
-            (source + (row + PANEL) * stride).prefetch(strip_width(self.start.dtype))
+            (source + (row + PANEL) * stride).prefetch(_AHEAD_BYTES // source.dtype.size)
             for lanes in vectors(self.columns, self.start.dtype):
                 self.at(row, lift(lanes.start)).store((source + row * stride)[lanes])
 

@@ -8,7 +8,10 @@ on the shape alone, so results do not depend on the number of threads.
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..jit import (
+from ...jit import (
+    FLOAT64,
+    INT64,
+    DType,
     Value,
     Variable,
     branch,
@@ -21,11 +24,10 @@ from ..jit import (
     minimum,
     parallel,
     select,
-    size_of,
     when,
 )
-from .axes import Axes, Axis, Strides
-from .resources import Resources
+from ..axes import Axes, Axis, Strides
+from ..resources import Resources
 
 PIECE = 4096  # elements of one set that vectors along it add up at a time
 PIECE_ROWS = 16  # and that vectors across the sets do
@@ -55,7 +57,7 @@ class Plan:
     """
 
     def __init__(
-        self, resources: Resources, axes: Axes, dtype: str, most_strands: Value | None = None
+        self, resources: Resources, axes: Axes, dtype: DType, most_strands: Value | None = None
     ) -> None:
         self.resources, self.dtype = resources, dtype
         axes = axes.merged()
@@ -85,10 +87,10 @@ class Plan:
         self._per_task = select(self.slices > 1, self._batches, self._per_task)
         self._tasks = ceil_div(self._batches, self._per_task)
         self.strands = self._tasks * self.slices
-        self.partials = resources.allocate("float64", select(self.slices > 1, self.slices * 2 * MAX_SLOTS, 0))
+        self.partials = resources.allocate(FLOAT64, select(self.slices > 1, self.slices * 2 * MAX_SLOTS, 0))
 
     def _slots_in_cache(self, slot_size: Value) -> Value:
-        slots = ACROSS_BYTES // size_of(self.dtype) // slot_size & -(UNROLL * lanes_of(self.dtype))
+        slots = ACROSS_BYTES // self.dtype.size // slot_size & -(UNROLL * lanes_of(self.dtype))
         slots = select(slots == 0, MAX_SLOTS, slots)  # none would fit, so at least stream well
         return maximum(minimum(slots, MAX_SLOTS) // self.span, 1) * self.span
 
@@ -134,7 +136,7 @@ def _partition(axes: Axes, across: Value) -> tuple[Axes, Axes]:
     """The kept axes (the sets, then any others) and the summed ones (the run, the rows, then any others)."""
     kept, summed, unit = Axes(), Axes(), Axis(lift(1), Strides())
     kept[0] = summed[0] = summed[1] = unit
-    summed.count.value = across.to("int64")
+    summed.count.value = across.to(INT64)
     for axis in axes.each():
         for is_summed in branch(axis.summed):
             (summed if is_summed else kept).append(axis)

@@ -10,9 +10,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-from ..jit import (
+from ...jit import (
+    FLOAT64,
+    DType,
     Lanes,
     Number,
     Pointer,
@@ -21,7 +23,6 @@ from ..jit import (
     branch,
     cases,
     ceil_div,
-    choose,
     lanes_of,
     lift,
     loop,
@@ -29,13 +30,12 @@ from ..jit import (
     parallel,
     round_up,
     select,
-    size_of,
     stack,
     vectors,
     when,
     whole_vectors,
 )
-from .axes import Axes, Strides
+from ..axes import Axes, Broadcast, Strides
 from .plan import MAX_SLOTS, UNROLL, Piece, Plan
 
 CACHE_BYTES = 16 << 20
@@ -45,20 +45,7 @@ WRITE_AHEAD = 256  # elements
 
 def exceeds_cache(axes: Axes, output: Pointer) -> Value:
     """Whether caching the output would only push the input out."""
-    return axes.size() * size_of(output.dtype) >= CACHE_BYTES
-
-
-class Broadcast(NamedTuple):
-    """An index into a tensor whose stride along the vector is 1 or 0."""
-
-    lanes: Lanes
-    offset: Number
-    stride: Number
-
-    def load(self, pointer: Pointer) -> Value:
-        start = pointer + self.offset
-        repeats = lift(self.stride) == 0
-        return choose(repeats, lambda: lift(start[0], lanes=self.lanes.width), lambda: start[self.lanes])
+    return axes.size() * output.dtype.size >= CACHE_BYTES
 
 
 @dataclass
@@ -101,11 +88,11 @@ class Block(ABC):
     capacity = 1
 
     @property
-    def wide(self) -> str:
+    def wide(self) -> DType:
         """The dtype of the sums."""
-        return "float64"
+        return FLOAT64
 
-    def per_set(self, dtype: str | None = None) -> Pointer:
+    def per_set(self, dtype: DType | None = None) -> Pointer:
         """A new array with a value for each slot."""
         return stack(dtype or self.plan.dtype, self.capacity)
 
@@ -224,7 +211,7 @@ class SmallAlong(Along):
     """A set of one piece, such as a transformer's row. All that is known of it stays in registers."""
 
     @property
-    def wide(self) -> str:
+    def wide(self) -> DType:
         return self.plan.dtype
 
     def elements(self) -> Iterator[Site]:

@@ -5,28 +5,39 @@ from functools import cache, reduce
 from operator import add
 from timeit import repeat
 
-from ..jit import Program, Target, Value, Variable, current_target, define, lanes_of, lift, load, loop
+from onnxnorm.jit import (
+    FLOAT32,
+    Program,
+    Target,
+    Value,
+    Variable,
+    define,
+    lanes_of,
+    lift,
+    load,
+    loop,
+)
 
 STEPS = 200_000
+SUMS = 14  # enough in flight for two ports, and few enough for 16 registers
 
 
 def fma_peak(target: Target) -> float:
     """One core's float32 GFLOP/s, from a loop that touches no memory."""
     spin = ctypes.CFUNCTYPE(ctypes.c_float, ctypes.c_float)(_compiled(target))
-    operations = 2 * STEPS * target.tile[0] * target.tile[1] * target.vector_bytes // 4
+    operations = 2 * STEPS * SUMS * target.vector_bytes // 4
     return operations / min(repeat(lambda: spin(1e-3), number=1, repeat=50)) / 1e9
 
 
 @cache
 def _compiled(target: Target) -> int:
     with Program(target) as program:
-        define(_spin, "float32", "float32", exported_as="spin")
+        define(_spin, FLOAT32, FLOAT32, exported_as="spin")
     return load(program.object_code(), "spin")
 
 
 def _spin(factor: Value) -> Value:
-    rows, columns = current_target().tile
-    sums = [Variable(lift(start, "float32", lanes_of("float32"))) for start in range(rows * columns)]
+    sums = [Variable(lift(start, FLOAT32, lanes_of(FLOAT32))) for start in range(SUMS)]
     for _ in loop(STEPS):
         for total in sums:
             total.value = total.value * factor + factor

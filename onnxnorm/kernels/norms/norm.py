@@ -6,7 +6,8 @@ from math import inf
 from operator import or_
 from typing import NamedTuple
 
-from ..jit import (
+from ...jit import (
+    INT64,
     Place,
     Pointer,
     Value,
@@ -20,11 +21,11 @@ from ..jit import (
     stack,
     when,
 )
-from .activations import ACTIVATIONS, COSTLY
-from .axes import Axes, Strides
+from ..activations import ACTIVATIONS, COSTLY
+from ..axes import Axes, Strides
+from ..resources import Resources
 from .blocks import Block, Row, Site, blocks, exceeds_cache
 from .plan import PIECE, Plan
-from .resources import Resources
 from .tally import Tally, finish
 
 MAX_ATTEMPTS = 4  # a constant set needs three to land on its value exactly
@@ -87,7 +88,7 @@ def layer_norm(
     wants_moments = norm.mean.present | norm.variance.present
     asked = Extras(residual.present, total.present, wants_moments, exceeds_cache(norm.axes, y))
     # Most norms have no extras, a scale along their rows and, unless they are RMS norms, a bias too.
-    usual = ~reduce(or_, asked), Strides(dense=1, first=1, second=lift(norm.center, "int64"))
+    usual = ~reduce(or_, asked), Strides(dense=1, first=1, second=lift(norm.center, INT64))
 
     def normalise(block: Block, extras: Extras) -> None:
         def source(at: Site) -> Value:

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import OnnxNormError
 from ..jit import Target
 from ..jit.memory import CACHE_LINE
 from ..ops.schema import MAX_RANK, Attribute, Operator
-from . import attributes
-from .abi import ABSENT, MAX_INPUTS, Call, Setting
-from .compiled import address_of, target
-from .signatures import Signature
+from ..runtime import attributes
+from ..runtime.abi import ABSENT, MAX_INPUTS, Call, Encoded
+from ..runtime.compiled import address_of, target
+from ..runtime.signatures import Signature
+from ..support.errors import OnnxNormError
 
 _HEAD = struct.Struct("PPPPP" + "PqP" * MAX_INPUTS)  # abi.Call up to its last input
 _WORTH_ALIGNING = 256 << 10
@@ -31,7 +31,7 @@ class _Prepared(NamedTuple):
     """All of a call that does not depend on the arrays."""
 
     code: Any
-    settings: ctypes.Array[Setting]
+    settings: ctypes.Array[Encoded]
     dtypes: list[np.dtype | None]  # of the outputs, where they are wanted
 
 
@@ -84,33 +84,31 @@ def _empty(shape: list[int], dtype: np.dtype) -> np.ndarray:
 
 @lru_cache(maxsize=1024, typed=True)
 def _prepare(signature: Signature, _: Target, unwanted: tuple[str, ...], **given: Any) -> _Prepared:
-    settings, choice = settings_of(signature, given)
+    settings, form = settings_of(signature, given), signature.form_for(given)
     ports = zip(signature.operator.outputs, signature.output_dtypes, strict=True)
     return _Prepared(
-        ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(address_of(signature, choice)),
+        ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(address_of(signature, form)),
         settings,
-        [None if port.name in unwanted else np.dtype(dtype) for port, dtype in ports],
+        [None if port.name in unwanted else np.dtype(dtype.name) for port, dtype in ports],
     )
 
 
-def settings_of(signature: Signature, given: dict[str, Any]) -> tuple[ctypes.Array[Setting], int]:
-    """All attributes, and the choice that they make among the forms of the code."""
-    operator, weights = signature.operator, signature.shaping.weights
+def settings_of(signature: Signature, given: dict[str, Any]) -> ctypes.Array[Encoded]:
+    operator = signature.operator
     settings = [_setting(operator, attribute, given.get(attribute.name)) for attribute in operator.attributes]
-    choice = sum(weight * settings[operator.position(name)].values[0] for name, weight in weights.items())
-    return (Setting * len(settings))(*settings), choice
+    return (Encoded * len(settings))(*settings)
 
 
-def _setting(operator: Operator, attribute: Attribute, value: Any) -> Setting:
+def _setting(operator: Operator, attribute: Attribute, value: Any) -> Encoded:
     value = attribute.default if value is None else value
     if value is None:
-        return Setting(ABSENT)
+        return Encoded(ABSENT)
     values = value if attribute.kind is tuple and isinstance(value, tuple) else (value,)
     if len(values) > MAX_RANK or not all(_fits(attribute, each) for each in values):
         raise OnnxNormError(
             f"{operator.name}: {attribute.name} is {value!r}, expected {attributes.expected(attribute)}"
         )
-    return Setting(len(values), tuple(attributes.encode(attribute, each) for each in values))
+    return Encoded(len(values), tuple(attributes.encode(attribute, each) for each in values))
 
 
 def _fits(attribute: Attribute, value: Any) -> bool:

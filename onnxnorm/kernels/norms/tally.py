@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from ..jit import (
+from ...jit import (
     Lanes,
     Pointer,
     Value,
@@ -14,7 +14,7 @@ from ..jit import (
     select,
     when,
 )
-from .axes import Axes, DenseAxes
+from ..axes import Axes, DenseAxes
 from .blocks import Site
 from .dot import reduce_sum
 from .plan import Plan

@@ -1,10 +1,10 @@
 """Sums and dot products over any axes."""
 
-from ..jit import Pointer
-from .axes import Axes
+from ...jit import Pointer
+from ..axes import Axes
+from ..resources import Resources
 from .blocks import blocks, exceeds_cache
 from .plan import Plan
-from .resources import Resources
 
 
 def reduce_sum(resources: Resources, axes: Axes, x: Pointer, z: Pointer) -> None:

@@ -1,0 +1,41 @@
+"""How the layers of `precision="fast"` weigh their features, and which can share one rounding of their input."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import onnx_ir as ir
+
+from ...ops.packing import row_factors
+from ...ops.schema import ROUND_ROWS
+from ..analysis.fact import Fact
+from ..analysis.sizes import unknown
+from ..editor import Splice
+
+_WEAKEST = 8
+"""A row may fall this far below its factor. A huge feature there then costs the layer an error of about 2e-3."""
+
+
+@dataclass
+class Balance:
+    """That of one or more layers with the same input."""
+
+    lengths: list[np.ndarray]
+    """Of the rows of each layer's weights."""
+    _rounded: dict[ir.Value, ir.Value] = field(default_factory=dict, init=False)
+
+    @property
+    def factors(self) -> np.ndarray:
+        return np.max([row_factors(each) for each in self.lengths], axis=0)
+
+    def admits(self, lengths: np.ndarray) -> bool:
+        """Whether no layer would be exposed to a feature that only another one needs."""
+        joint = Balance([*self.lengths, lengths])
+        return bool((joint.factors <= _WEAKEST * np.min(joint.lengths, axis=0)).all())
+
+    def rounded(self, x: ir.Value, factors: ir.Value, splice: Splice) -> ir.Value | None:
+        """A layer on its own rounds X itself."""
+        if len(self.lengths) > 1 and x not in self._rounded:
+            self._rounded[x] = splice.ahead_of_readers(
+                ROUND_ROWS, x, factors, Fact(ir.DataType.INT32, (unknown(),))
+            )
+        return self._rounded.get(x)

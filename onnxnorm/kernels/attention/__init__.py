@@ -1,0 +1,1 @@
+"""Attention: two block products around a softmax."""

@@ -1,0 +1,1 @@
+"""Norms, and the other sums over sets of elements along any axes."""

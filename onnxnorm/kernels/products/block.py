@@ -1,0 +1,99 @@
+"""The block product: some rows times some columns, on one thread. Whoever calls it owns the parallel loop.
+
+It takes each strip of W a block at a time: the block stays in cache while the rows pass under it, and the next
+is prefetched. Blocks are summed apart and then added, which also keeps rounding errors small.
+"""
+
+from typing import NamedTuple, Protocol
+
+from ...jit import INT8, Number, Pointer, Value, ceil_div, lift, loop, maximum, minimum, stack, when
+from ...ops.packing import PANEL
+from .micro import MicroKernel
+from .panels import Panels
+from .sweep import Left, Outlet, Prefetch, Right, sweep, tile_height
+
+
+class Patch(NamedTuple):
+    """A rectangle of the result."""
+
+    row: Value
+    rows: Value
+    column: Value
+    columns: Value
+
+
+class Lines(NamedTuple):
+    """Rows of floats, as they lie. They can be the source of X."""
+
+    start: Pointer
+    stride: Value
+
+    def at(self, row: Number) -> Pointer:
+        return self.start + row * self.stride
+
+    def below(self, row: Number) -> "Lines":
+        return self._replace(start=self.at(row))
+
+    def block(self, row: Value, k: Value) -> Left:
+        return Left(self.at(row) + k, self.stride)
+
+
+class Rows(Protocol):
+    """A source of X."""
+
+    def block(self, row: Value, k: Value) -> Left:
+        """From that row on, and from that feature on."""
+
+
+class Strips(Protocol):
+    """A source of W."""
+
+    @property
+    def depth(self) -> Value: ...
+
+    def strip(self, kernel: MicroKernel, column: Value, k: Value) -> Right: ...
+
+    def following(self, kernel: MicroKernel, column: Value, k: Value) -> tuple[Pointer, ...]:
+        """The panels of the block that is needed after that one, if they are worth prefetching."""
+
+
+class Epilogue(Protocol):
+    """What becomes of the sums."""
+
+    def outlet(self, patch: Patch) -> Outlet: ...
+
+    def write(self, patch: Patch, sums: Lines) -> None:
+        """For a patch that did not leave the registers directly."""
+
+
+def multiply(
+    kernel: MicroKernel, x: Rows, w: Strips, epilogue: Epilogue, area: Patch, most_rows: int
+) -> None:
+    """The area is not empty, and starts at a whole tile and a whole strip."""
+    width, end = kernel.width, area.column + area.columns
+    sums = stack(kernel.dtype, (most_rows + kernel.tallest) * width)
+    tiles = ceil_div(area.rows, kernel.rows)
+    for column in loop(area.column, end, width):
+        patch = area._replace(column=column, columns=minimum(end - column, width))
+        outlet = epilogue.outlet(patch)
+        outlet = outlet._replace(
+            direct=outlet.direct & (patch.columns == width) & (outlet.y.dtype == kernel.dtype)
+        )
+        for k in loop(0, maximum(w.depth, 1), kernel.block):
+            left, right = x.block(area.row, k), w.strip(kernel, column, k)
+            panels = tuple(panel.view(INT8) for panel in w.following(kernel, column, k))
+            # The tiles share out the prefetching.
+            prefetch = Prefetch(panels, ceil_div(PANEL * right.vectors[0].dtype.size, tiles))
+            turn = k > 0, k + kernel.block >= w.depth
+            if right.vectors[0].dtype == left.words.dtype:
+                sweep(kernel, area.rows, left, right, prefetch, sums, *turn, outlet)
+                continue
+            # The first tile widens 16-bit weights as it reads them, and leaves them so for the others.
+            wide = Panels.on_stack(kernel, right.columns).strip(kernel, 0)
+            first = tile_height(kernel, area.rows, right.columns)
+            sweep(kernel, first, left, right._replace(copies=wide), prefetch, sums, *turn, outlet)
+            with when(first < area.rows):
+                rest = left.below(first), right._replace(vectors=wide), prefetch.after(right.words)
+                sweep(kernel, area.rows - first, *rest, sums + first * width, *turn, outlet.below(first))
+        with when(~outlet.direct):
+            epilogue.write(patch, Lines(sums, lift(width)))

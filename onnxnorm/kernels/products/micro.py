@@ -1,0 +1,116 @@
+"""The micro-kernels: for each kind of product and each target, a tile of sums and the steps that add to it.
+
+X and W are read in *words* that fill a lane: one float, or two int16.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+from ...jit import FLOAT32, INT16, INT32, DType, Value, current_target, dot_pairs, lanes_of
+from ...ops.formats import Products
+from ...ops.packing import BLOCK
+
+BLOCK_BYTES = 32 << 10
+GROUP = 4
+"""Rows of X that are rounded together."""
+
+
+class Step(NamedTuple):
+    """Adds to a sum the products of some words of a row and of a vector of columns."""
+
+    words: int
+    add: Callable[[Value, Sequence[Value], Sequence[Value]], Value]
+
+
+def _plain(total: Value, x: Sequence[Value], w: Sequence[Value]) -> Value:
+    return total + x[0] * w[0] if total.is_float else dot_pairs(total, x[0], w[0])
+
+
+def _paired(total: Value, x: Sequence[Value], w: Sequence[Value]) -> Value:
+    """Winograd's inner product: x0·w0 + x1·w1 = (x0 + w1)(x1 + w0) - x0·x1 - w0·w1.
+
+    It trades a multiplication for two additions, which have ports of their own. The last two terms are summed once
+    for each row and each column, and as integers wrap, taking them off again gives the plain sum exactly.
+    """
+    left, right = ((a.view(INT16) + b.view(INT16)).view(INT32) for a, b in ((x[0], w[1]), (x[1], w[0])))
+    return dot_pairs(total, left, right)
+
+
+PLAIN, PAIRED = Step(1, _plain), Step(2, _paired)
+
+
+class MicroKernel(NamedTuple):
+    rows: int
+    vectors: int
+    steps: tuple[Step, ...] = (PLAIN,)
+    """One pass of a whole tile's loop. Smaller tiles, and the words that are left over, take plain steps."""
+    interleaved: bool = False
+    """Whether X lies a group of rows at a time, each word of the four written twice over.
+
+    Half a register from any of the first four places is then the rows in rotation. Repeating that takes only a
+    load, where on Zen repeating one word also takes an arithmetic port.
+    """
+    dtype: DType = FLOAT32
+    """Of the results."""
+    rounds: bool = False
+
+    @property
+    def lanes(self) -> int:
+        return lanes_of(self.dtype)
+
+    @property
+    def width(self) -> int:
+        """Of a strip, in columns."""
+        return self.vectors * self.lanes
+
+    @property
+    def tallest(self) -> int:
+        """A tile one vector wide is twice as tall as the others, to have enough sums in flight."""
+        return self.rows if self.interleaved else 2 * self.rows
+
+    @property
+    def block(self) -> int:
+        """The rows of W in one sum: those that share a scale, or that stay in the first-level cache."""
+        return BLOCK if self.rounds else min(BLOCK, BLOCK_BYTES // (self.width * self.dtype.size))
+
+    @property
+    def per_word(self) -> int:
+        return 2 if self.rounds else 1
+
+    @property
+    def period(self) -> int:
+        """The words that one pass takes."""
+        return sum(step.words for step in self.steps)
+
+    @property
+    def pairs(self) -> list[int]:
+        """The first word of each paired step of a pass."""
+        return [offset for offset, step in self.schedule() if step == PAIRED]
+
+    def schedule(self) -> Iterator[tuple[int, Step]]:
+        return zip(accumulate((step.words for step in self.steps), initial=0), self.steps, strict=False)
+
+
+# A missing row is that of the target's base, or else of the plainer kind of product.
+_TABLE: dict[tuple[Products, str], MicroKernel] = {
+    ("floats", "avx512"): MicroKernel(6, 4),
+    ("floats", "avx2"): MicroKernel(6, 2, (PLAIN,) * 4),
+    ("floats", "generic"): MicroKernel(4, 2),
+    ("floats", "neon"): MicroKernel(5, 4),
+    ("int16", "avx2"): MicroKernel(6, 2),
+    ("int15", "avx512amd"): MicroKernel(4, 4, (PAIRED, PLAIN)),
+    ("int15", "avx2vnni"): MicroKernel(6, 2),
+    ("int15", "avx2"): MicroKernel(GROUP, 2, (PAIRED,) * 2, interleaved=True),
+}
+_PLAINER: tuple[Products, ...] = ("int15", "int16", "floats")
+
+
+def micro_kernel(products: Products, dtype: DType = FLOAT32) -> MicroKernel:
+    keys = (
+        (kind, target.name)
+        for kind in _PLAINER[_PLAINER.index(products) :]
+        for target in current_target().lineage
+    )
+    row = next(_TABLE[key] for key in keys if key in _TABLE)
+    return row._replace(dtype=dtype.arithmetic, rounds=products != "floats")

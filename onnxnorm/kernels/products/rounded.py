@@ -1,0 +1,191 @@
+"""X as int16, rounded as `ops.packing.quantize` rounds W: with a step for each block of each row."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ...jit import (
+    FLOAT32,
+    INT32,
+    Lanes,
+    Pointer,
+    Value,
+    Variable,
+    ceil_div,
+    clamp,
+    constant_array,
+    dot_pairs,
+    lane_numbers,
+    lift,
+    loop,
+    maximum,
+    minimum,
+    narrowed,
+    round_up,
+    select,
+    stack,
+    subroutine,
+    transpose,
+    vectors,
+    when,
+    whole_vectors,
+)
+from ...ops.packing import BLOCK, LENGTH, PANEL
+from .micro import GROUP, MicroKernel
+from .sweep import Left
+
+_ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the lowest bits
+_EXPONENT = 0xFF << 23
+_SAFE = (127 - 40 << 23, 127 + 40 << 23)  # the bits of the magnitudes whose squares can be summed as they are
+
+
+class RoundedRows(NamedTuple):
+    kernel: MicroKernel
+    depth: Value
+    words: Pointer
+    stride: Value
+    steps: Pointer
+    terms: Pointer
+    height: Value
+    """How many steps and terms each block has."""
+
+    @staticmethod
+    def size(kernel: MicroKernel, rows: Value, depth: Value) -> Value:
+        """In words. It depends on the target."""
+        return _height(kernel, rows) * (_stride(kernel, depth) + 2 * (depth // BLOCK + 1))
+
+    @staticmethod
+    def at(kernel: MicroKernel, memory: Pointer, rows: Value, depth: Value) -> "RoundedRows":
+        words, height, stride = memory.view(INT32), _height(kernel, rows), _stride(kernel, depth)
+        steps = words + height * stride
+        return RoundedRows(
+            kernel, depth, words, stride, steps.view(FLOAT32), steps + height * (depth // BLOCK + 1), height
+        )
+
+    def block(self, row: Value, k: Value) -> Left:
+        spread, slot = 2 * GROUP if self.kernel.interleaved else 1, k // BLOCK * self.height + row
+        terms = self.terms + slot if self.kernel.pairs else None
+        return Left(self.words + row * self.stride + k // 2 * spread, self.stride, self.steps + slot, terms)
+
+    def fill(
+        self, first: Value, rows: Value, x: Pointer, stride: Value, limit: int, factors: Pointer | None
+    ) -> None:
+        """The rows from `first` on, which starts a group. Each feature is first multiplied by its factor."""
+        for top in loop(0, rows, GROUP):
+            for k in loop(0, maximum(self.depth, 1), BLOCK):
+                sources = tuple(x + minimum(top + row, rows - 1) * stride + k for row in range(GROUP))
+                count, out = minimum(self.depth - k, BLOCK), self.block(first + top, k)
+                _round_group(
+                    self.kernel, limit, out, sources, count, None if factors is None else factors + k
+                )
+
+
+def _height(kernel: MicroKernel, rows: Value) -> Value:
+    return round_up(rows + kernel.tallest, PANEL)
+
+
+def _stride(kernel: MicroKernel, depth: Value) -> Value:
+    """An odd number of lines spreads the rows over the cache."""
+    return (round_up(ceil_div(depth, 2), PANEL) | PANEL) * (2 if kernel.interleaved else 1)
+
+
+@subroutine
+def _round_group(
+    kernel: MicroKernel,
+    limit: int,
+    out: Left,
+    sources: tuple[Pointer, ...],
+    count: Value,
+    factors: Pointer | None,
+) -> None:
+    """A row's step is NaN unless the row is finite."""
+    width = kernel.lanes
+    values = [stack(FLOAT32, BLOCK + 2 * width) for _ in sources]
+    peaks, squares = ([Variable(lift(0, dtype, width)) for _ in sources] for dtype in (INT32, FLOAT32))
+    for lanes in vectors(count, FLOAT32):
+        factor = None if factors is None else factors[lanes]
+        for source, copy, peak, total in zip(sources, values, peaks, squares, strict=True):
+            copy[lanes._replace(mask=None)] = value = (
+                source[lanes] if factor is None else source[lanes] * factor
+            )
+            peak.value, total.value = maximum(peak.value, abs(value).view(INT32)), total.value + value * value
+    for copy in values:
+        copy[Lanes(round_up(count, width), width)] = 0
+
+    highest = _side_by_side([peak.value.fold(maximum) for peak in peaks])
+    exponents = stack(INT32, GROUP)
+    exponents.store(127 << 23, GROUP)
+    with when(((highest != 0) & ((highest < _SAFE[0]) | (highest > _SAFE[1]))).any(), rarely=True):
+        exponents.store(clamp(highest & _EXPONENT, 1 << 23, 253 << 23))
+        for row, (copy, total) in enumerate(zip(values, squares, strict=True)):
+            total.value = 0
+            for lanes in whole_vectors(count, FLOAT32):
+                copy[lanes] = value = copy[lanes] * reciprocal_of_power(exponents[row])
+                total.value += value * value
+    unit = exponents.load(GROUP)
+    by_length = _side_by_side([total.value.fold() for total in squares]).sqrt() * (1 / LENGTH)
+    by_peak = maximum(highest.view(FLOAT32) * reciprocal_of_power(unit), 2.0**-64) * (1 / limit)
+    step = maximum(by_length, by_peak)
+    assert out.steps is not None
+    out.steps.store(select(highest < _EXPONENT, step * unit.view(FLOAT32), float("nan")))
+
+    per_step = 1 / step
+    for start in loop(0, count, 2 * width):
+        halves = [
+            [
+                nearest(copy[Lanes(start + offset, width)] * per_step.shuffle([row] * width))
+                for offset in (0, width)
+            ]
+            for row, copy in enumerate(values)
+        ]
+        _store(kernel, out, start // 2, [narrowed(*pair).view(INT32) for pair in halves])
+    if out.terms is not None:
+        out.terms.store(_row_terms(kernel, out, ceil_div(count, 2)))
+
+
+def nearest(value: Value) -> Value:
+    return (value + _ROUNDER).view(INT32) - lift(_ROUNDER, FLOAT32).view(INT32)
+
+
+def reciprocal_of_power(bits: Value) -> Value:
+    """Of a power of two."""
+    return ((254 << 23) - bits).view(FLOAT32)
+
+
+def _store(kernel: MicroKernel, out: Left, word: Value, rows: Sequence[Value]) -> None:
+    if not kernel.interleaved:
+        for index, row in enumerate(rows):
+            (out.words + index * out.stride + word).store(row)
+        return
+    width = kernel.lanes
+    for lane, vector in enumerate(transpose(rows)):  # each of its fours is one word of the rows
+        for four in range(0, width, GROUP):
+            twice = vector.shuffle([four + index % GROUP for index in range(2 * GROUP)])
+            (out.words + (word + four + lane) * 2 * GROUP).store(twice)
+
+
+def _row_terms(kernel: MicroKernel, out: Left, words: Value) -> Value:
+    """The sum of x0·x1 over the paired steps."""
+    dealt = words // kernel.period * kernel.period
+    if kernel.interleaved:
+        total = Variable(lift(0, INT32, GROUP))
+        for k in loop(0, dealt, kernel.period):
+            for offset in kernel.pairs:
+                total.value = dot_pairs(
+                    total.value, *((out.words + (k + offset + i) * 2 * GROUP).load(GROUP) for i in (0, 1))
+                )
+        return total.value
+    firsts = constant_array([-(k % kernel.period in kernel.pairs) for k in range(BLOCK)])
+    sums = [Variable(lift(0, INT32, kernel.lanes)) for _ in range(GROUP)]
+    for lanes in vectors(dealt, INT32):
+        is_first = firsts[lanes].to(INT32)
+        for index, total in enumerate(sums):
+            row = out.words + index * out.stride
+            total.value = dot_pairs(total.value, row[lanes] & is_first, (row + 1)[lanes])
+    return _side_by_side([total.value.fold() for total in sums])
+
+
+def _side_by_side(scalars: Sequence[Value]) -> Value:
+    vector = lift(scalars[0], lanes=len(scalars))
+    for index, scalar in enumerate(scalars[1:], 1):
+        vector = select(lane_numbers(len(scalars)) == index, scalar, vector)
+    return vector

@@ -1,0 +1,259 @@
+"""Passes some rows of X under one block of a strip of W, a tile at a time, with the sums in registers."""
+
+from collections.abc import Iterator
+from functools import reduce
+from itertools import groupby, product
+from operator import add
+from typing import NamedTuple
+
+from ...jit import (
+    FLOAT32,
+    INT32,
+    Lanes,
+    Number,
+    Pointer,
+    Value,
+    Variable,
+    branch,
+    broadcast_pair,
+    cases,
+    ceil_div,
+    dot_pairs,
+    lift,
+    loop,
+    loop_while,
+    minimum,
+    select,
+    stack,
+    subroutine,
+    when,
+)
+from ...ops.packing import PANEL
+from .micro import GROUP, PLAIN, MicroKernel, Step
+
+IN_FLIGHT = 8  # multiply-adds that a core has under way at once
+
+Tile = dict[tuple[int, int], Value]
+"""A vector for each row and each vector of columns."""
+
+
+class Left(NamedTuple):
+    """A block of the rows of X."""
+
+    words: Pointer
+    stride: Value
+    steps: Pointer | None = None
+    """What the integers of each row count."""
+    terms: Pointer | None = None
+    """What the paired steps add for each row."""
+
+    def below(self, row: Value) -> "Left":
+        steps, terms = (None if each is None else each + row for each in (self.steps, self.terms))
+        return Left(self.words + row * self.stride, self.stride, steps, terms)
+
+
+class Right(NamedTuple):
+    """A block of a strip of W."""
+
+    vectors: tuple[Pointer, ...]
+    words: Value
+    columns: Value
+    steps: tuple[Pointer, ...] = ()
+    """What the integers of each vector of columns count."""
+    copies: tuple[Pointer, ...] = ()
+    """Where to leave each vector, once it is widened."""
+
+
+class Prefetch(NamedTuple):
+    """The block of W that is needed next, of which each word of each tile asks for `pace` bytes a panel."""
+
+    panels: tuple[Pointer, ...] = ()
+    pace: Number = 0
+
+    def after(self, words: Value) -> "Prefetch":
+        return self._replace(panels=tuple(panel + words * self.pace for panel in self.panels))
+
+
+class Outlet(NamedTuple):
+    """Where the rows go in the end. If the last block is `direct`, it goes there from the registers."""
+
+    y: Pointer
+    stride: Value
+    direct: Value
+    bias: Pointer | None = None
+    residual: Pointer | None = None
+    """Either may also be null."""
+
+    def below(self, row: Value) -> "Outlet":
+        return self._replace(y=self.y + row * self.stride, residual=moved(self.residual, row * self.stride))
+
+
+def moved(pointer: Pointer | None, offset: Value) -> Pointer | None:
+    """One that is absent stays so."""
+    return None if pointer is None else (pointer + offset).where(pointer.present, pointer)
+
+
+def tile_height(kernel: MicroKernel, left: Value, columns: Value) -> Value:
+    """Of the next tile, with so many rows `left`. The last two share them, so that neither is very flat."""
+    if kernel.interleaved:
+        return minimum(left, kernel.rows)
+    tallest = select(columns <= kernel.lanes, kernel.tallest, kernel.rows)
+    return select(left <= tallest, left, minimum(ceil_div(left, 2), tallest))
+
+
+@subroutine
+def sweep(
+    kernel: MicroKernel,
+    rows: Value,
+    left: Left,
+    right: Right,
+    prefetch: Prefetch,
+    sums: Pointer,
+    adds: Value,
+    last: Value,
+    outlet: Outlet,
+) -> None:
+    """Writes, or `adds` to, rows of `sums` that are a strip wide. It, and `left.steps`, have a tile to spare."""
+    column_terms = _column_terms(kernel, right, rows >= kernel.rows)
+    top, done = Variable(0), Variable(0)
+    with loop_while(lambda: top.value < rows):
+        first, height = top.value, tile_height(kernel, rows - top.value, right.columns)
+        here, place, out = left.below(first), sums + first * kernel.width, outlet.below(first)
+        with when(last):
+            _prefetch_rows(kernel, out)
+        for shape in _shapes(kernel, height, right.columns):
+            is_whole = shape == (kernel.rows, kernel.vectors)
+            tile = _sum_products(kernel, shape, height, here, right, prefetch.after(done.value))
+            if is_whole and here.terms is not None:
+                tile = {
+                    (i, j): it - here.terms[i] - column_terms[Lanes(j * kernel.lanes, kernel.lanes)]
+                    for (i, j), it in tile.items()
+                }
+            _finish(kernel, _as_floats(tile, here, right), height, place, adds, last & out.direct, out)
+        top.value, done.value = first + height, done.value + right.words
+
+
+def _shapes(kernel: MicroKernel, rows: Value, columns: Value) -> Iterator[tuple[int, int]]:
+    """Few columns take a narrow tile of full height, unless the wide one of just their height is less work."""
+    shapes, choice = [(height, kernel.vectors) for height in range(1, kernel.rows + 1)], rows - 1
+    narrow = [*((kernel.rows, width) for width in range(kernel.vectors - 1, 1, -1)), (kernel.tallest, 1)]
+    for height, width in () if kernel.interleaved else narrow:
+        less_work = (rows * kernel.vectors > height * width) | (rows > kernel.rows)
+        choice = select((columns <= width * kernel.lanes) & less_work, len(shapes), choice)
+        shapes.append((height, width))
+    return (shapes[chosen] for chosen in cases(choice, range(len(shapes))))
+
+
+def _sum_products(
+    kernel: MicroKernel, shape: tuple[int, int], rows: Value, left: Left, right: Right, prefetch: Prefetch
+) -> Tile:
+    (height, width), lanes = shape, kernel.lanes
+    is_whole, cells = shape == (kernel.rows, kernel.vectors), list(product(range(height), range(width)))
+    # A narrow tile repeats the last row. The pointers are opaque, or each step would derive one from the last.
+    taken = (row if width == kernel.vectors else minimum(rows - 1, row) for row in range(height))
+    starts = [
+        left.words + row if kernel.interleaved else (left.words + row * left.stride).opaque() for row in taken
+    ]
+
+    def word(start: Pointer, k: Value) -> Value:
+        place = start + (k * 2 * GROUP if kernel.interleaved else k)
+        if kernel.interleaved and is_whole:
+            return place.load(GROUP).shuffle([lane % GROUP for lane in range(lanes)])
+        return broadcast_pair(place, lanes) if kernel.rounds else lift(place[0], lanes=lanes)
+
+    def take(step: Step, k: Value, sums: dict[tuple[int, int], Variable]) -> None:
+        w = [
+            [(vector + (k + i) * PANEL).load(lanes) for i in range(step.words)]
+            for vector in right.vectors[:width]
+        ]
+        for copy, words in zip(right.copies if 2 * height > kernel.rows else (), w, strict=False):
+            (copy + k * PANEL).store(words[0])
+        for down, start in enumerate(starts):
+            x = [word(start, k + i) for i in range(step.words)]
+            for across in range(width):
+                sums[down, across].value = step.add(sums[down, across].value, x, w[across])
+
+    # A small tile deals its steps out to several sums, or each multiply-add would wait for the last.
+    chains = [
+        {cell: Variable(lift(0, left.words.dtype, lanes)) for cell in cells}
+        for _ in range(1 if is_whole else max(1, IN_FLIGHT // len(cells)))
+    ]
+    schedule = list(kernel.schedule()) if is_whole else [(index, PLAIN) for index in range(len(chains))]
+    period = kernel.period if is_whole else len(chains)
+    dealt = right.words // period * period
+    for k in loop(0, dealt, period):
+        for index, (offset, step) in enumerate(schedule):
+            for panel, i in product(prefetch.panels, range(step.words)) if width == kernel.vectors else ():
+                (panel + (k + offset + i) * prefetch.pace).prefetch()  # a narrow tile has no loads to spare
+            take(step, k + offset, chains[index % len(chains)])
+    for k in loop(dealt, right.words) if period > 1 else ():
+        take(PLAIN, k, chains[0])
+    tile = {cell: reduce(add, (chain[cell].value for chain in chains)) for cell in cells}
+    return _unrotated(tile) if kernel.interleaved and is_whole else tile
+
+
+def _unrotated(tile: Tile) -> Tile:
+    """Lane i of the sum for rotation j belongs to row i + j, modulo the group."""
+    for shift in (1, 2):
+        lanes = tile[0, 0].lanes
+        order = [lane + lanes * bool(lane & shift) for lane in range(lanes)]
+        tile = {(i, j): it.shuffle(order, tile[(i - shift) % GROUP, j]) for (i, j), it in tile.items()}
+    return tile
+
+
+def _column_terms(kernel: MicroKernel, right: Right, needed: Value) -> Pointer:
+    """What the paired steps add for each column."""
+    terms, lanes = stack(INT32, kernel.width), kernel.lanes
+    if kernel.pairs:
+        with when(needed):
+            sums = [Variable(lift(0, INT32, lanes)) for _ in right.vectors]
+            for k in loop(0, right.words - (kernel.period - 1), kernel.period):
+                for (total, vector), offset in product(zip(sums, right.vectors, strict=True), kernel.pairs):
+                    total.value = dot_pairs(
+                        total.value, *((vector + (k + offset + i) * PANEL).load(lanes) for i in (0, 1))
+                    )
+            for index, total in enumerate(sums):
+                terms[Lanes(index * lanes, lanes)] = total.value
+    return terms
+
+
+def _as_floats(tile: Tile, left: Left, right: Right) -> Tile:
+    if left.steps is None:
+        return tile
+    return {
+        (i, j): it.to(FLOAT32) * right.steps[j].load(it.lanes) * left.steps[i] for (i, j), it in tile.items()
+    }
+
+
+def _finish(
+    kernel: MicroKernel, tile: Tile, rows: Value, sums: Pointer, adds: Value, direct: Value, outlet: Outlet
+) -> None:
+    """The earlier blocks' sums, the bias and the residual are added in that order, as the graph rounds."""
+    lanes, results = kernel.lanes, {cell: Variable(it) for cell, it in tile.items()}
+    is_wide = max(across for _, across in tile) == kernel.vectors - 1
+
+    def plus(source: Pointer, stride: Number) -> None:
+        for (down, across), result in results.items():
+            result.value = (source + down * stride + across * lanes).load(lanes) + result.value
+
+    def store(out: Pointer, stride: Number) -> None:
+        for down, cells in groupby(results, lambda cell: cell[0]):
+            with when(lift(is_wide) | (rows > down)):
+                for cell in cells:
+                    (out + down * stride + cell[1] * lanes).store(results[cell].value)
+
+    with when(adds):
+        plus(sums, kernel.width)
+    for is_direct in branch(direct) if is_wide and outlet.y.dtype == kernel.dtype else [False]:
+        for addend, stride in ((outlet.bias, lift(0)), (outlet.residual, outlet.stride)) if is_direct else ():
+            if addend is not None:
+                with when(addend.present):
+                    plus(addend, stride)
+        store(*((outlet.y, outlet.stride) if is_direct else (sums, lift(kernel.width))))
+
+
+def _prefetch_rows(kernel: MicroKernel, outlet: Outlet) -> None:
+    for pointer in filter(None, (outlet.y, outlet.residual)):
+        with when(pointer.present & (outlet.stride > kernel.width)):
+            for row in range(kernel.rows):
+                (pointer + row * outlet.stride).prefetch(kernel.width)

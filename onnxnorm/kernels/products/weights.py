@@ -1,0 +1,77 @@
+"""The sources of W, each bringing its layout to the form that the micro-kernel reads."""
+
+from typing import NamedTuple
+
+from ...jit import INT32, Pointer, Value, branch, ceil_div, constant_array, minimum, select
+from ...ops.packing import BLOCK, PANEL
+from .micro import MicroKernel
+from .panels import Panels
+from .sweep import Right
+
+
+class Packed(NamedTuple):
+    """Panels, read in place."""
+
+    panels: Panels
+    depth: Value
+    steps: Pointer | None = None
+    """For integers: those of each block, in panels too."""
+    is_cached: bool = False
+
+    @staticmethod
+    def of(w: Pointer, depth: Value, columns: Value, steps: Pointer | None = None) -> "Packed":
+        """As a model stores them."""
+        if steps is None:
+            return Packed(Panels(w, depth, columns), depth)
+        steps = steps.where(depth > 0, constant_array([0] * PANEL))
+        return Packed(Panels(w.view(INT32), ceil_div(depth, 2), columns), depth, steps)
+
+    @property
+    def step_panels(self) -> Panels:
+        assert self.steps is not None
+        return Panels(self.steps, ceil_div(self.depth, BLOCK), self.panels.columns)
+
+    def strip(self, kernel: MicroKernel, column: Value, k: Value) -> Right:
+        columns, words = self.panels.columns, ceil_div(minimum(self.depth - k, kernel.block), kernel.per_word)
+        right = Right(
+            self.panels.strip(kernel, column, k // kernel.per_word),
+            words,
+            minimum(columns - column, kernel.width),
+        )
+        return (
+            right
+            if self.steps is None
+            else right._replace(steps=self.step_panels.strip(kernel, column, k // BLOCK))
+        )
+
+    def following(self, kernel: MicroKernel, column: Value, k: Value) -> tuple[Pointer, ...]:
+        goes_on = k + kernel.block < self.depth
+        row, column = (
+            select(goes_on, (k + kernel.block) // kernel.per_word, 0),
+            select(goes_on, column, column + kernel.width),
+        )
+        offsets = () if self.is_cached else range(0, kernel.width, PANEL)
+        return tuple(self.panels.at(row, (column + offset) & -PANEL) for offset in offsets)
+
+
+class Matrix(NamedTuple):
+    """W `[depth, columns]`, or its transpose, packed a block at a time."""
+
+    w: Pointer
+    depth: Value
+    columns: Value
+    transposed: Value
+
+    def strip(self, kernel: MicroKernel, column: Value, k: Value) -> Right:
+        w, depth, columns, _ = self
+        height = minimum(depth - k, kernel.block)
+        panels = Panels.on_stack(kernel, minimum(columns - column, kernel.width))
+        for transposed in branch(self.transposed):
+            if transposed:
+                panels.fill_transposed(w + column * depth + k, depth, height)
+            else:
+                panels.fill(w + k * columns + column, columns, height)
+        return Right(panels.strip(kernel, 0), height, panels.columns)
+
+    def following(self, kernel: MicroKernel, column: Value, k: Value) -> tuple[Pointer, ...]:
+        return ()

@@ -1,0 +1,174 @@
+"""The formats in which XWPlusB and Embedding take their weights. Models store the numbers and the layouts.
+
+A format's record is all that the converter, the bodies, the checks and the kernels know of it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, Literal, TypeVar
+
+import numpy as np
+
+from . import packing
+from .packing import BLOCK, PANEL
+
+if TYPE_CHECKING:  # running a model needs this module, and must not need onnx
+    import onnx_ir as ir
+
+    from ..jit import Value
+    from .bodies.builder import Body
+
+Size = TypeVar("Size", int, "Value")
+Stored = Mapping[str, np.ndarray]
+"""The tensors that hold a matrix, by port."""
+Products = Literal["floats", "int16", "int15"]
+"""What a micro-kernel multiplies. An int15 is an int16 so small that the sum of two is one too."""
+
+LIMITS: dict[Products, int] = {"int16": 2**15 - 1, "int15": 2**14 - 1}
+PORTS = ("W", "WScale", "XScale")
+
+
+@dataclass(frozen=True)
+class Format:
+    """W as it is, `[K, N]`."""
+
+    number: int
+    name: str
+    element: str | None = None
+    """W's type, if it is not the node's. The node's is then float32."""
+    products: Products = "floats"
+    oldest_opset: int = 9
+    is_packed: ClassVar[bool] = False
+    """If so, W's shape does not tell K and N, and the attribute `weights_shape` must."""
+
+    def shapes(self, depth: Size, columns: Size) -> dict[str, tuple[Size | int, ...]]:
+        """Of each tensor that it has, by port."""
+        return {"W": (depth, columns)}
+
+    def is_optional(self, port: str) -> bool:
+        return False
+
+    def pack(self, matrix: np.ndarray) -> Stored:
+        return {"W": matrix}
+
+    def unpack(self, stored: Stored, depth: int, columns: int) -> np.ndarray:
+        return stored["W"]
+
+    def unpack_in(self, body: Body, stored: Mapping[str, ir.Value], depth: int, columns: int) -> ir.Value:
+        """`unpack` in standard operators, which onnxruntime folds when the tensors are constants."""
+        return stored["W"]
+
+
+class Transposed(Format):
+    """W is `[N, K]`."""
+
+    def shapes(self, depth: Size, columns: Size) -> dict[str, tuple[Size | int, ...]]:
+        return {"W": (columns, depth)}
+
+    def pack(self, matrix: np.ndarray) -> Stored:
+        return {"W": matrix.T}
+
+    def unpack(self, stored: Stored, depth: int, columns: int) -> np.ndarray:
+        return stored["W"].T
+
+    def unpack_in(self, body: Body, stored: Mapping[str, ir.Value], depth: int, columns: int) -> ir.Value:
+        return body.Transpose(stored["W"], perm=[1, 0])
+
+
+class Panelled(Format):
+    """W is panels of 16 columns, padded with zeros.
+
+    Factors could not be folded into an `element` narrower than the node's, so there WScale may give one per column.
+    """
+
+    is_packed = True
+
+    def shapes(self, depth: Size, columns: Size) -> dict[str, tuple[Size | int, ...]]:
+        return {"W": (_count(columns, PANEL), depth, PANEL)} | (
+            {"WScale": (columns,)} if self.element else {}
+        )
+
+    def is_optional(self, port: str) -> bool:
+        return port == "WScale"
+
+    def pack(self, matrix: np.ndarray) -> Stored:
+        return {"W": packing.pack(matrix.astype(self.element or matrix.dtype, copy=False))}
+
+    def unpack(self, stored: Stored, depth: int, columns: int) -> np.ndarray:
+        matrix = packing.unpack(stored["W"], columns)
+        matrix = matrix.astype(np.float32) if self.element else matrix
+        return matrix * stored["WScale"] if "WScale" in stored else matrix
+
+    def unpack_in(self, body: Body, stored: Mapping[str, ir.Value], depth: int, columns: int) -> ir.Value:
+        panels = body.Cast(stored["W"], to=body.arithmetic) if self.element else stored["W"]
+        matrix = _cut(body, _side_by_side(body, panels, [1, 0, 2], columns), depth, columns)
+        return body.Mul(matrix, stored["WScale"]) if "WScale" in stored else matrix
+
+
+class Rounded(Format):
+    """W is panels of int16, two rows at a time. WScale has the step of each column in each block of rows."""
+
+    is_packed = True
+
+    def shapes(self, depth: Size, columns: Size) -> dict[str, tuple[Size | int, ...]]:
+        panels = _count(columns, PANEL)
+        return {"W": (panels, _count(depth, 2), PANEL, 2), "WScale": (panels, _count(depth, BLOCK), PANEL)}
+
+    def pack(self, matrix: np.ndarray) -> Stored:
+        return dict(zip(("W", "WScale"), packing.quantize(matrix, LIMITS[self.products]), strict=True))
+
+    def unpack(self, stored: Stored, depth: int, columns: int) -> np.ndarray:
+        return packing.dequantize(stored["W"], stored["WScale"], depth, columns)
+
+    def unpack_in(self, body: Body, stored: Mapping[str, ir.Value], depth: int, columns: int) -> ir.Value:
+        integers = _side_by_side(body, body.Cast(stored["W"], to=body.arithmetic), [1, 3, 0, 2], columns)
+        steps = body.Tile(_side_by_side(body, stored["WScale"], [1, 0, 2], columns), [1, BLOCK])
+        steps = body.Reshape(steps, [-1, _count(columns, PANEL) * PANEL])
+        return body.Mul(*(_cut(body, each, depth, columns) for each in (integers, steps)))
+
+
+class Balanced(Rounded):
+    """Each row of W also has a factor, XScale, by which the kernel multiplies that feature of X.
+
+    X is then rounded by what each feature adds to the result: one that W ignores may hold any value.
+    """
+
+    def shapes(self, depth: Size, columns: Size) -> dict[str, tuple[Size | int, ...]]:
+        return super().shapes(depth, columns) | {"XScale": (depth,)}
+
+    def pack(self, matrix: np.ndarray, factors: np.ndarray | None = None) -> Stored:
+        factors = packing.row_factors(packing.row_lengths(matrix)) if factors is None else factors
+        return {**super().pack(matrix / np.where(factors, factors, 1)[:, None]), "XScale": factors}
+
+    def unpack(self, stored: Stored, depth: int, columns: int) -> np.ndarray:
+        return super().unpack(stored, depth, columns) * stored["XScale"][:, None]
+
+    def unpack_in(self, body: Body, stored: Mapping[str, ir.Value], depth: int, columns: int) -> ir.Value:
+        return body.Mul(
+            super().unpack_in(body, stored, depth, columns), body.Reshape(stored["XScale"], [-1, 1])
+        )
+
+
+KN = Format(0, "plain")
+NK = Transposed(1, "transposed")
+PANELS = Panelled(2, "packed")
+INT16 = Rounded(3, "int16", "int16", "int16")
+LOSSLESS = (Panelled(4, "float16", "float16"), Panelled(5, "bfloat16", "bfloat16", oldest_opset=13))
+"""The converter stores a float32 matrix in the first of these that holds it exactly."""
+INT15 = Balanced(6, "int15", "int16", "int15")
+
+FORMATS = {each.number: each for each in (KN, NK, PANELS, INT16, *LOSSLESS, INT15)}
+
+
+def _count(size: Size, each: int) -> Size:
+    return (size + (each - 1)) // each
+
+
+def _side_by_side(body: Body, panels: ir.Value, perm: list[int], columns: int) -> ir.Value:
+    return body.Reshape(body.Transpose(panels, perm=perm), [-1, _count(columns, PANEL) * PANEL])
+
+
+def _cut(body: Body, padded: ir.Value, depth: int, columns: int) -> ir.Value:
+    return body.slice(padded, [0, 0], [depth, columns])
