@@ -24,6 +24,8 @@ def declare(model: ir.Model, facts: Facts) -> None:
     nodes = list(model.graph.all_nodes())
     ours = {value for node in nodes if our_operator(node) for value in (*node.inputs, *node.outputs)}
     declared = {v for node in nodes for v in node.outputs if v.shape is not None and not v.is_graph_output()}
+    for value in set(model.graph.outputs) & _upstream(nodes):
+        _drop_unproved_sizes(value, facts[value])
     for value in filter(None, ours | declared):
         fact = facts[value]
         if fact.dtype is None or not value.name:
@@ -34,14 +36,31 @@ def declare(model: ir.Model, facts: Facts) -> None:
 
 
 def misleads(value: ir.Value, fact: Fact, model: ir.Model) -> bool:
-    """Whether a declaration that has to stay claims a rank or a size that was not proved."""
+    """Whether a declaration that has to stay claims a rank that was not proved."""
     if value.shape is None or not _is_interface(value, model):
         return False
-    if fact.shape is None or len(fact.shape) != len(value.shape):
-        return True
-    return any(
-        isinstance(dim, int) and 0 <= dim != size for dim, size in zip(value.shape, fact.shape, strict=True)
-    )
+    return fact.shape is None or len(fact.shape) != len(value.shape)
+
+
+def _upstream(nodes: list[ir.Node]) -> set[ir.Value]:
+    """What may be read on the way to one of our nodes."""
+    read: set[ir.Value | None] = set()
+    for node in reversed(nodes):
+        if not read.isdisjoint(node.outputs) or our_operator(node) or node.graph is not nodes[0].graph:
+            read.update(node.inputs)
+    return set(filter(None, read))
+
+
+def _drop_unproved_sizes(output: ir.Value, fact: Fact) -> None:
+    """onnxruntime would fold a traced size into the bodies downstream."""
+    if output.shape is not None:
+        proved = dict(enumerate(reversed(fact.sizes or ())))
+        output.shape = ir.Shape(
+            [
+                None if isinstance(dim, int) and dim != proved.get(len(output.shape) - 1 - axis) else dim
+                for axis, dim in enumerate(output.shape)
+            ]
+        )
 
 
 def _is_interface(value: ir.Value, model: ir.Model) -> bool:

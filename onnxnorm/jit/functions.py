@@ -61,7 +61,7 @@ def libc(name: str, result: DType | None, *arguments: Argument, fixed: int | Non
 def subroutine(body: Callable[P, R]) -> Callable[P, R]:
     """Emits `body` once, as a function of its own, and calls that wherever it is used.
 
-    Its arguments are scalar Values and Pointers, alone or in tuples, named ones too. Anything else among them is
+    Its arguments are scalar Values and Pointers, alone or in tuples, named ones too. Anything else is
     known when compiling and, like their dtypes, makes a separate copy. It gives a Value or nothing.
     """
 

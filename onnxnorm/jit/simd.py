@@ -61,7 +61,7 @@ def lane_numbers(width: int) -> Value:
 
 
 def covering(count: Value, dtype: DType) -> Iterator[Lanes]:
-    """Like `vectors`, for work that may be done twice: the last vector steps back, as masks are slow on AMD."""
+    """Like `vectors`, for work that may be done twice: the last one steps back, as masks are slow on AMD."""
     width = lanes_of(dtype)
     for whole in branch(count >= width):
         if whole:
@@ -107,7 +107,7 @@ def _exchange(first: Value, second: Value, distance: int) -> tuple[Value, Value]
 
 
 def dot_pairs(total: Value, left: Value, right: Value) -> Value:
-    """Adds to each int32 lane of `total` the dot product of that lane's two int16 in `left` and in `right`."""
+    """Adds to each int32 lane of `total` the dot product of its two int16 in `left` and in `right`."""
     target, bits, kind = current_target(), 32 * total.lanes, total.node.type
     if target.architecture == "aarch64":
         for half in (0, 1):

@@ -12,7 +12,7 @@ class Target(NamedTuple):
     features: tuple[str, ...]  # in LLVM's spelling
     vector_bytes: int
     base: str = ""
-    """A plainer target, whose tables serve where this has no row, and whose floating-point code is the same."""
+    """A plainer target with the same floating-point code, whose tables serve where this has no row."""
 
     @property
     def lineage(self) -> list["Target"]:

@@ -80,7 +80,7 @@ class Transposed(Format):
 class Panelled(Format):
     """W is panels of 16 columns, padded with zeros.
 
-    Factors could not be folded into an `element` narrower than the node's, so there WScale may give one per column.
+    Factors cannot be folded into a narrower `element`, so there WScale may give one for each column.
     """
 
     is_packed = True

@@ -21,9 +21,9 @@ def normal(**shapes):
     [
         ("p = MatMul(x, w)  a = Relu(p)  y = Add(a, z)", "XWPlusB"),
         ("s = Add(x, z)  y = LayerNormalization(s, g)", "LayerNorm"),
-        ("s = Add(x, z)  n = LayerNormalization(s, g)  y = Mul(s, n)", "LayerNorm"),
-        ("s = Add(x, x)  n = LayerNormalization(s, g)  a = Mul(n, z)  y = Sub(s, a)", "LayerNorm Sub"),
-        ("n = LayerNormalization(x, g)  a = Mul(n, z)  y = Add(a, z)", "LayerNorm Add"),
+        ("s = Add(x, z)  n = LayerNormalization(s, g)  y = Mul(s, n)", "LayerNorm Mul"),
+        ("s = Add(x, x)  n = LayerNormalization(s, g)  a = Mul(n, z)  y = Sub(s, a)", "LayerNorm Mul Sub"),
+        ("n = LayerNormalization(x, g)  a = Mul(n, z)  y = Add(a, z)", "LayerNorm Mul Add"),
         (f"s = Add(x, z)  {NORM}  y = Add(n, z)", "LayerNorm"),
         ("p = Mul(x, z)  y = ReduceSum(p, axes)", "ReduceDot"),
     ],
@@ -56,7 +56,8 @@ def test_attention_broadcasts_every_operand():
 
 def test_a_reshape_to_another_inputs_batch_stays():
     text = """(float[B,T,6] x, float[B,T] z) => (float[?,?,6] y) {
-        f = Reshape(x, flat)  h = MatMul(f, w)  b = Shape<end=1>(z)  s = Concat<axis=0>(b, flat)  y = Reshape(h, s)
+        f = Reshape(x, flat)  h = MatMul(f, w)  b = Shape<end=1>(z)  s = Concat<axis=0>(b, flat)
+        y = Reshape(h, s)
     }"""
     assert checked(model(text, w=(6, 6), flat=[-1, 6]), normal(x=(6, 5, 6), z=(2, 5))).counts["Reshape"] == 2
 
@@ -71,8 +72,9 @@ def test_a_sum_over_another_inputs_length_is_no_mean():
 
 def test_a_name_that_two_inputs_share_is_not_written():
     """onnxruntime would give both towers the same buffers."""
-    tower = """{0}s = Shape({0})  {0}0 = Reshape({0}, {0}s)  {0}1 = MatMul({0}0, w)  {0}2 = LayerNormalization({0}1, g)
-        {0}3 = MatMul({0}2, w)  {0}4 = LayerNormalization({0}3, g)  {0}y = ReduceMean({0}4, axes)"""
+    tower = """{0}s = Shape({0})  {0}0 = Reshape({0}, {0}s)  {0}1 = MatMul({0}0, w)
+        {0}2 = LayerNormalization({0}1, g)  {0}3 = MatMul({0}2, w)
+        {0}4 = LayerNormalization({0}3, g)  {0}y = ReduceMean({0}4, axes)"""
     text = f"""(float[P,T,6] p, float[Q,T,6] q) => (float[?,1,6] y) {{
         {tower.format("p")}  {tower.format("q")}  y = Mul(py, qy)
     }}"""
@@ -111,7 +113,7 @@ def test_a_traced_shape_on_an_output_shapes_no_body():
     proto = model(text, axes=[-1], eps=0.1)
     converted = checked(proto, random_feed(proto, T=9))
     assert converted.counts["LayerNorm"] == 1
-    assert converted.proto.graph.output == proto.graph.output
+    assert ir.from_proto(converted.proto).graph.outputs[1].shape == (None, None)
 
 
 def test_traced_shapes_inside_give_way_to_what_is_proved():

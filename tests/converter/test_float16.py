@@ -52,7 +52,9 @@ def test_values_may_pass_the_largest_float16_between_nodes(body):
 
 
 def test_a_cast_there_and_back_still_rounds():
-    text = "(float[B,6] x) => (float[B,6] y) { h = Cast<to=10>(x)  t = Identity(h)  f = Cast<to=1>(t)  y = MatMul(f, w) }"
+    text = """(float[B,6] x) => (float[B,6] y) {
+        h = Cast<to=10>(x)  t = Identity(h)  f = Cast<to=1>(t)  y = MatMul(f, w)
+    }"""
     assert checked(model(text, w=(6, 6))).counts["XWPlusB"] == 1
 
 

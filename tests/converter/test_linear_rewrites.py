@@ -222,7 +222,8 @@ def test_fast_is_not_ruined_by_a_feature_that_a_layer_barely_uses(weight):
 
 def test_fast_layers_round_the_input_that_they_share_once():
     text = """(float[B,T,301] x) => (float[B,T,70] y) {
-        r = Relu(x)  q = MatMul(r, w)  k = MatMul(r, v)  g = Relu(k)  other = MatMul(x, v)  y = Sum(q, g, other)
+        r = Relu(x)  q = MatMul(r, w)  k = MatMul(r, v)  g = Relu(k)  other = MatMul(x, v)
+        y = Sum(q, g, other)
     }"""
     converted = checked(model(text, w=(301, 70), v=(301, 70)), precision="fast", tolerance=1e-3)
     assert converted.ops == "Relu RoundRows XWPlusB XWPlusB XWPlusB Sum"
@@ -230,7 +231,7 @@ def test_fast_layers_round_the_input_that_they_share_once():
     restored = ir.from_proto(converted.proto)
     inline(restored)
     assert [node.op_type for node in restored.graph] == ["Relu", "MatMul", "MatMul", "Relu", "MatMul", "Sum"]
-    assert len(restored.graph.initializers) == 3
+    assert len(restored.graph.initializers) == 2
 
 
 @pytest.mark.parametrize(

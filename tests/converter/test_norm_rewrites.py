@@ -1,6 +1,7 @@
 """Each kind of norm that must be fused, beside the near misses that must not."""
 
 import numpy as np
+import onnx
 import pytest
 from converting import assert_computes, checked, convert, model, random_feed
 
@@ -206,9 +207,9 @@ def test_a_round_trip_through_a_narrower_type_stays():
     text = """(float[B,4] x) => (float[B,4] y) {
         w = Cast<to=10>(x)  n = LayerNormalization(w, gamma)  y = Cast<to=1>(n)
     }"""
-    assert checked(model(text, gamma=np.float16([1, 2, 3, 4])), tolerance=4e-3).ops.startswith(
-        "Cast LayerNorm"
-    )
+    converted = checked(model(text, gamma=np.float16([1, 2, 3, 4])), tolerance=4e-3)
+    assert converted.ops == "Cast Cast LayerNorm Cast"
+    assert converted.proto.graph.node[0].attribute[0].i == onnx.TensorProto.FLOAT16
 
 
 @pytest.mark.parametrize(

@@ -62,6 +62,8 @@ def test_products(case):
     assert not convert(case.model).report.replacements
     converted = convert(with_constant_weights(case))
     x, w, *c = case.data_sets[0][0]
-    is_linear = w.ndim == 2 and x.dtype.kind == "f" and not (c and c[0].shape == (len(x), 1) != (1, 1))
+    is_linear = (
+        w.ndim == 2 and w.size > 0 and x.dtype.kind == "f" and not (c and c[0].shape == (len(x), 1) != (1, 1))
+    )
     assert converted.counts["XWPlusB"] == is_linear, converted.reasons
     assert_passes(converted.proto, case)

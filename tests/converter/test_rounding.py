@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from converting import checked, model
+from converting import checked, convert, model
 
 CONSTANTS = {
     "w": (6, 6),
@@ -25,7 +25,6 @@ IDIOMS = [
     "a = Add(h, some)  b = Sub(a, back)  y = Min(b, split)",
     "a = Add(h, magic)  b = Sub(a, magic)  y = Relu(b)",
     "c = Mul(h, split)  d = Sub(c, h)  e = Sub(c, d)  y = Relu(e)",
-    "a = Mul(h, tiny)  y = Mul(a, huge)",
 ]
 
 
@@ -34,6 +33,12 @@ IDIOMS = [
 def test_after_a_layer(layer, idiom):
     proto = model(f"(float[B,6] x) => (float[B,6] y) {{ {layer}  {idiom} }}", **CONSTANTS)
     assert len(checked(proto).report.replacements) == 1
+
+
+@pytest.mark.parametrize("layer", ["h = MatMul(x, w)", "h = LayerNormalization(x, g)"])
+def test_a_detour_through_subnormal_numbers_stays(layer):
+    text = f"(float[B,6] x) => (float[B,6] y) {{ {layer}  a = Mul(h, tiny)  y = Mul(a, huge) }}"
+    assert convert(model(text, **CONSTANTS)).ops.split()[1:] == ["Mul", "Mul"]
 
 
 def test_inside_a_norm():

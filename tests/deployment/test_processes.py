@@ -102,7 +102,8 @@ def test_beside_the_operators_of_extensions_and_of_the_user(run):
 UNCONVERTED = """
         import onnxruntime, warnings
         path = "SAMPLE"
-        ids = {name: np.ones((1, 4), np.int64) for name in ("input_ids", "attention_mask", "token_type_ids")}
+        names = [each.name for each in ort.InferenceSession(path).get_inputs()]
+        ids = {name: np.ones((1, 4), np.int64) for name in names}
 
         def complaints(options=None, path=path):
             with warnings.catch_warnings(record=True) as caught:

@@ -39,7 +39,9 @@ def test_old_opsets_are_raised(tmp_path, opset):
 
 
 def test_what_opset_9_lacks_is_named(tmp_path):
-    text = "(float[1,2] x) => (float[1,2] y) { [bn] n = BatchNormalization<spatial=0>(x, g, g, g, g)  y = MatMul(n, w) }"
+    text = """(float[1,2] x) => (float[1,2] y) {
+        [bn] n = BatchNormalization<spatial=0>(x, g, g, g, g)  y = MatMul(n, w)
+    }"""
     with pytest.raises(onnxnorm.OnnxNormError, match="BatchNormalization node 'bn' has no equal in opset 9"):
         onnxnorm.convert(write(tmp_path / "old.onnx", parsed(text, 7, g=2, w=(2, 2))), tmp_path / "new.onnx")
 
@@ -51,7 +53,8 @@ def test_an_ancient_model_with_nothing_to_replace_is_copied(tmp_path):
 
 
 def test_a_classifier_with_maps(tmp_path):
-    text = """(map(string, float) named, float[B,2] x) => (int64[B,1] label, seq(map(int64, float)) y, float[1,2] v) {
+    text = """(map(string, float) named, float[B,2] x)
+    => (int64[B,1] label, seq(map(int64, float)) y, float[1,2] v) {
         v = ai.onnx.ml.DictVectorizer<string_vocabulary=["a", "b"]>(named)
         s = ai.onnx.ml.Scaler<offset=[1.0], scale=[2.0]>(x)  h = MatMul(s, w)  p = Softmax(h)
         label = ArgMax<axis=1>(p)  y = ai.onnx.ml.ZipMap<classlabels_int64s=[0, 1, 2]>(p)

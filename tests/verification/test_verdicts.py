@@ -56,7 +56,6 @@ def negate_weights(model):
         ("c = Sub(x, far)", "a = Abs(h)  y = Sigmoid(a)", False),
         ("c = Mul(x, far)", "a = Abs(h)  b = Mul(a, far)  y = Softmax(b)", False),
         ("b = Sub(x, far)  c = Relu(b)", "y = Add(h, x)", True),
-        ("c = Identity(x)", "a = Mul(h, zero)  y = Sum(a, x)", True),
         ("c = Identity(x)", "a = Greater(x, zero)  y = Where(a, huge, h)", True),
     ],
 )
@@ -65,10 +64,15 @@ def test_a_fault_that_the_outputs_cannot_show(write, before, after, verified):
     a, b = write(text, w=np.abs(normal(64, 64)), far=1e3, zero=0.0, huge=1e9)
     outcome = convert(a, b).verification
     assert outcome.verified == verified and ("saturated" in str(outcome)) != verified
-    if "Mul(h, zero)" not in after:  # which is folded into the weights
-        tampered(b, negate_weights)
-        with pytest.raises(MismatchError):
-            verify(a, b)
+    tampered(b, negate_weights)
+    with pytest.raises(MismatchError):
+        verify(a, b)
+
+
+def test_a_layer_that_no_input_moves_is_named(write):
+    text = "(float[B,64] x) => (float[B,64] y) { h = MatMul(x, w)  y = Sum(h, x) }"
+    outcome = convert(*write(text, w=np.zeros((64, 64), "f"))).verification
+    assert not outcome.verified and outcome.unchecked == ("h",)
 
 
 def test_nan_is_never_rounding(write, monkeypatch):
@@ -86,7 +90,9 @@ def test_a_fold_that_drops_a_deliberate_rounding_is_caught(write, monkeypatch):
         convert(*write(text, w=normal(16, 16), magic=1.5 * 2**23))
 
 
-LABELLER = "(float[B,64] x) => (int64[B,1] y) { h = MatMul(x, w)  b = Mul(h, gain)  s = Sin(b)  y = ArgMax<axis=1>(s) }"
+LABELLER = """(float[B,64] x) => (int64[B,1] y) {
+    h = MatMul(x, w)  b = Mul(h, gain)  s = Sin(b)  y = ArgMax<axis=1>(s)
+}"""
 
 
 def test_the_bound_holds_through_an_argmax(write):
@@ -123,7 +129,9 @@ def test_a_sum_that_cancels_on_both_sides(write):
 
 @pytest.mark.parametrize("precision", ["full", "fast"])
 def test_a_logit_that_happens_to_be_near_zero(write, precision):
-    text = "(float[1,128] x) => (float[1,1] y) { h = MatMul(x, w)  r = Relu(h)  z = MatMul(r, u)  y = Add(z, b) }"
+    text = """(float[1,128] x) => (float[1,1] y) {
+        h = MatMul(x, w)  r = Relu(h)  z = MatMul(r, u)  y = Add(z, b)
+    }"""
     x, w, u = normal(1, 128), normal(128, 128) / 11, normal(128, 1) / 11
     paths = write(text, w=w, u=u, b=1e-4 - (np.maximum(x @ w, 0) @ u).item())
     assert convert(*paths, precision, inputs={"x": x}).verification.verified

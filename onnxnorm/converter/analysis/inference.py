@@ -191,7 +191,7 @@ def _infer_operator(node: ir.Node, inputs: list[Fact | None], opset: int) -> lis
 
 def _types_of_foreign(node: ir.Node, inputs: list[Fact | None]) -> list[Fact]:
     # onnxruntime's norms in the standard domain answer in the type of their scale.
-    like = inputs[0:1] if node.domain else inputs[1:2]
+    like = inputs[1:2] if not node.domain and "LayerNorm" in node.op_type else inputs[0:1]
     if op(node) not in shapes.FOREIGN_RULES or not like or like[0] is None:
         return []
     result = Fact(like[0].dtype)

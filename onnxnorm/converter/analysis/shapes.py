@@ -179,6 +179,8 @@ def _xw_plus_b(node: ir.Node, x: Any, *_: Any) -> Shape:
 FOREIGN_RULES: dict[str, Callable[..., Shape | None]] = {
     "LayerNormalization": _like_input,
     "SimplifiedLayerNormalization": _like_input,
+    **dict.fromkeys(("Affine", "ImageScaler", "ParametricSoftplus", "Scale", "ScaledTanh"), _like_input),
+    **dict.fromkeys(("MeanVarianceNormalization", "ThresholdedRelu"), _like_input),  # before their opsets
     "com.microsoft.FusedMatMul": _fused_matmul,
     f"{DOMAIN}.LayerNorm": _like_input,
     f"{DOMAIN}.XWPlusB": _xw_plus_b,

@@ -1,4 +1,4 @@
-"""How the layers of `precision="fast"` weigh their features, and which can share one rounding of their input."""
+"""How `fast` layers weigh their features, and which can share one rounding of their input."""
 
 from dataclasses import dataclass, field
 
@@ -12,7 +12,7 @@ from ..analysis.sizes import unknown
 from ..editor import Splice
 
 _WEAKEST = 8
-"""A row may fall this far below its factor. A huge feature there then costs the layer an error of about 2e-3."""
+"""A row may fall this far below its factor. A huge feature there then causes an error of about 2e-3."""
 
 
 @dataclass

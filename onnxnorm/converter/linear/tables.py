@@ -1,4 +1,4 @@
-"""Embedding tables: a tied one is read from its layer's packed weights, and others are stored in 16 bits if exact."""
+"""Embedding tables: a tied one is read from its layer's weights, and an exact one is stored in 16 bits."""
 
 from collections.abc import Sequence
 from functools import partial

@@ -1,4 +1,4 @@
-"""softmax(Q @ K.T * scale + mask) @ V for each head, a band of queries at a time, so the scores stay in cache."""
+"""softmax(Q @ K.T * scale + mask) @ V for each head, in bands of queries whose scores stay in cache."""
 
 from typing import NamedTuple
 

@@ -27,7 +27,7 @@ from .ways import BAND, Head, InFloats, Room
 _LIMIT = LIMITS["int15"]
 _EXPONENT = 0xFF << 23
 _LARGEST_SCORES = 128
-"""A score errs by about 2.5e-5 of a query's length times a key's largest element, and the weights by as much."""
+"""A score errs by about 2.5e-5 of a query's length times a key's largest element, as do the weights."""
 
 
 def is_safe(head: Head, q: Lines, queries: Value, scale: Value) -> Value:
@@ -97,7 +97,7 @@ class InIntegers(InFloats):
                 steps.at(block, first).store((few.steps + block * few.height).load(PANEL))
 
     def _balance_values(self) -> None:
-        """Each key's values get a factor, as in the format int15, so that those of a masked key may be anything."""
+        """Each key's values get a factor, as in int15, so that those of a masked key may be anything."""
         head = self.head
         for key in loop(head.keys):
             power = maximum(_peak(head.v.below(key), lift(1), head.width).view(INT32) & _EXPONENT, 1 << 23)

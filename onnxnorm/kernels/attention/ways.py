@@ -26,7 +26,7 @@ class Head(NamedTuple):
 
 
 class Room:
-    """Hands out parts of one block of words, each on a cache line. Without a block it only adds up their sizes."""
+    """Hands out parts of one block of words, each on a cache line. Without one it adds up their sizes."""
 
     def __init__(self, block: Pointer | None = None) -> None:
         self._block, self.used = block or Pointer(None, FLOAT32), lift(0)

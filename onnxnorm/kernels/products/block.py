@@ -1,7 +1,7 @@
 """The block product: some rows times some columns, on one thread. Whoever calls it owns the parallel loop.
 
-It takes each strip of W a block at a time: the block stays in cache while the rows pass under it, and the next
-is prefetched. Blocks are summed apart and then added, which also keeps rounding errors small.
+It takes each strip of W a block at a time: the block stays in cache while the rows pass under it, and the
+next is prefetched. Blocks are summed apart and then added, which also keeps rounding errors small.
 """
 
 from typing import NamedTuple, Protocol

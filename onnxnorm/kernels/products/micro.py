@@ -30,8 +30,8 @@ def _plain(total: Value, x: Sequence[Value], w: Sequence[Value]) -> Value:
 def _paired(total: Value, x: Sequence[Value], w: Sequence[Value]) -> Value:
     """Winograd's inner product: x0·w0 + x1·w1 = (x0 + w1)(x1 + w0) - x0·x1 - w0·w1.
 
-    It trades a multiplication for two additions, which have ports of their own. The last two terms are summed once
-    for each row and each column, and as integers wrap, taking them off again gives the plain sum exactly.
+    It trades a multiplication for two additions, which have ports of their own. The last two terms are
+    summed once for each row and each column. As integers wrap, taking them off gives the plain sum exactly.
     """
     left, right = ((a.view(INT16) + b.view(INT16)).view(INT32) for a, b in ((x[0], w[1]), (x[1], w[0])))
     return dot_pairs(total, left, right)
@@ -48,8 +48,8 @@ class MicroKernel(NamedTuple):
     interleaved: bool = False
     """Whether X lies a group of rows at a time, each word of the four written twice over.
 
-    Half a register from any of the first four places is then the rows in rotation. Repeating that takes only a
-    load, where on Zen repeating one word also takes an arithmetic port.
+    Half a register from any of the first four places is then the rows in rotation. Repeating that takes only
+    a load, where on Zen repeating one word also takes an arithmetic port.
     """
     dtype: DType = FLOAT32
     """Of the results."""

@@ -113,7 +113,7 @@ def sweep(
     last: Value,
     outlet: Outlet,
 ) -> None:
-    """Writes, or `adds` to, rows of `sums` that are a strip wide. It, and `left.steps`, have a tile to spare."""
+    """Writes, or `adds` to, rows of `sums` a strip wide. It and `left.steps` have a tile to spare."""
     column_terms = _column_terms(kernel, right, rows >= kernel.rows)
     top, done = Variable(0), Variable(0)
     with loop_while(lambda: top.value < rows):
@@ -134,7 +134,7 @@ def sweep(
 
 
 def _shapes(kernel: MicroKernel, rows: Value, columns: Value) -> Iterator[tuple[int, int]]:
-    """Few columns take a narrow tile of full height, unless the wide one of just their height is less work."""
+    """Few columns take a narrow tile of full height, unless a wide one of their own height is less work."""
     shapes, choice = [(height, kernel.vectors) for height in range(1, kernel.rows + 1)], rows - 1
     narrow = [*((kernel.rows, width) for width in range(kernel.vectors - 1, 1, -1)), (kernel.tallest, 1)]
     for height, width in () if kernel.interleaved else narrow:
@@ -149,7 +149,7 @@ def _sum_products(
 ) -> Tile:
     (height, width), lanes = shape, kernel.lanes
     is_whole, cells = shape == (kernel.rows, kernel.vectors), list(product(range(height), range(width)))
-    # A narrow tile repeats the last row. The pointers are opaque, or each step would derive one from the last.
+    # A narrow tile repeats the last row. Unless opaque, each step would derive one pointer from the last.
     taken = (row if width == kernel.vectors else minimum(rows - 1, row) for row in range(height))
     starts = [
         left.words + row if kernel.interleaved else (left.words + row * left.stride).opaque() for row in taken
