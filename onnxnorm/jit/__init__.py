@@ -24,7 +24,18 @@ from .dtypes import (
 )
 from .functions import Pool, call, define, external, leave, libc, parallel, subroutine
 from .loader import load
-from .memory import CACHE_LINE, Place, Pointer, Record, Variable, constant_array, stack, static_word, text
+from .memory import (
+    CACHE_LINE,
+    Place,
+    Pointer,
+    Record,
+    Variable,
+    constant_array,
+    constant_table,
+    stack,
+    static_word,
+    text,
+)
 from .program import Program, current_target
 from .simd import (
     Lanes,
@@ -78,6 +89,7 @@ __all__ = [
     "choose",
     "clamp",
     "constant_array",
+    "constant_table",
     "covering",
     "current_target",
     "define",

@@ -193,6 +193,10 @@ def constant_array(words: Sequence[int | Value | Pointer]) -> Pointer:
     return Pointer(_global(ir.Constant.literal_struct(nodes)), INT64)
 
 
+def constant_table(numbers: Sequence[int], dtype: DType) -> Pointer:
+    return Pointer(_global(ir.Constant(ir.ArrayType(dtype.llvm, len(numbers)), list(numbers))), dtype)
+
+
 def static_word() -> Pointer:
     """An int64 that starts as 0 and lasts as long as the code."""
     return Pointer(_global(INT64.llvm(0), constant=False), INT64)

@@ -1,6 +1,7 @@
 """Loops over vectors, and the operations that cross lanes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from operator import add
 from typing import NamedTuple
 
 from llvmlite import ir
@@ -86,12 +87,13 @@ def transpose(rows: Sequence[Value]) -> list[Value]:
     return rows
 
 
-def totals(vectors: Sequence[Value]) -> Value:
-    """The sum of each vector, side by side. There are as many as each has lanes."""
-    for distance in _powers_below(len(vectors)):
+def totals(vectors: Sequence[Value], combine: Callable[[Value, Value], Value] = add) -> Value:
+    """The sum of each vector, side by side. Their number is a power of two, and at most that of the lanes."""
+    count = len(vectors)
+    for distance in _powers_below(count):
         pairs = (_exchange(a, b, distance) for a, b in zip(vectors[::2], vectors[1::2], strict=True))
-        vectors = [upper + lower for upper, lower in pairs]
-    return vectors[0]
+        vectors = [combine(upper, lower) for upper, lower in pairs]
+    return vectors[0].fold(combine, count)
 
 
 def _powers_below(size: int) -> list[int]:

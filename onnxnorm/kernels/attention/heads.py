@@ -29,9 +29,9 @@ from .softmax import Weighting, softmax
 from .ways import BAND, Head, InFloats, InPlace, Room, Way
 
 TASK_QUERIES = 192  # fewer would not repay a task's own packing of K and V
-FEW_QUERIES = 3  # then K and V are read in place
-ROUNDED_QUERIES = 48  # from so many queries and keys on, rounding pays
-_TILES = 12  # a multiple of every tile's height, but for NEON's
+FEW_QUERIES = 12  # then K and V are read in place
+ROUNDED_QUERIES = 64  # from so many queries and keys on, rounding pays
+_TILES = 24  # a multiple of every tile's height, but for NEON's
 
 
 class Heads(NamedTuple):

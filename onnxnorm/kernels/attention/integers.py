@@ -90,11 +90,12 @@ class InIntegers(InFloats):
         for first in loop(0, head.keys, PANEL):
             count = minimum(head.keys - first, PANEL)
             few.fill(lift(0), count, *head.k.below(first), _LIMIT, None)
-            copy_transposed(
-                self.k.panels.at(0, first), lift(PANEL), few.words, few.stride, count, ceil_div(head.depth, 2)
-            )
-            for block in loop(ceil_div(head.depth, BLOCK)):
-                steps.at(block, first).store((few.steps + block * few.height).load(PANEL))
+            for k in loop(0, head.depth, BLOCK):
+                rows, words = few.block(lift(0), k), ceil_div(minimum(head.depth - k, BLOCK), 2)
+                out = self.k.panels.at(k // 2, first)
+                copy_transposed(out, lift(PANEL), rows.words, lift(rows.stride), count, words)
+                assert rows.steps is not None
+                steps.at(k // BLOCK, first).store(rows.steps.load(PANEL))
 
     def _balance_values(self) -> None:
         """Each key's values get a factor, as in int15, so that those of a masked key may be anything."""

@@ -6,11 +6,13 @@ next is prefetched. Blocks are summed apart and then added, which also keeps rou
 
 from typing import NamedTuple, Protocol
 
-from ...jit import INT8, Number, Pointer, Value, ceil_div, lift, loop, maximum, minimum, stack, when
+from ...jit import INT8, Number, Pointer, Value, ceil_div, lift, loop, maximum, minimum, select, stack, when
 from ...ops.packing import PANEL
 from .micro import MicroKernel
 from .panels import Panels
-from .sweep import Left, Outlet, Prefetch, Right, sweep, tile_height
+from .sweep import Left, Outlet, Prefetch, Right, sweep
+
+WIDENING_TILES = 4  # so many widen 16-bit weights each for itself
 
 
 class Patch(NamedTuple):
@@ -86,14 +88,15 @@ def multiply(
             prefetch = Prefetch(panels, ceil_div(PANEL * right.vectors[0].dtype.size, tiles))
             turn = k > 0, k + kernel.block >= w.depth
             if right.vectors[0].dtype == left.words.dtype:
-                sweep(kernel, area.rows, left, right, prefetch, sums, *turn, outlet)
+                sweep(kernel, area.rows, left, right, prefetch, lift(True), sums, *turn, outlet)
                 continue
-            # The first tile widens 16-bit weights as it reads them, and leaves them so for the others.
+            # Many rows repay a copy of 16-bit weights, which the first tile makes as it widens them.
             wide = Panels.on_stack(kernel, right.columns).strip(kernel, 0)
-            first = tile_height(kernel, area.rows, right.columns)
-            sweep(kernel, first, left, right._replace(copies=wide), prefetch, sums, *turn, outlet)
-            with when(first < area.rows):
-                rest = left.below(first), right._replace(vectors=wide), prefetch.after(right.words)
+            copies = (tiles > WIDENING_TILES) & (right.columns == width)
+            first = select(copies, kernel.rows, area.rows)
+            sweep(kernel, first, left, right._replace(copies=wide), prefetch, copies, sums, *turn, outlet)
+            with when(copies):
+                rest = left.below(first), right._replace(vectors=wide), prefetch.after(right.words), copies
                 sweep(kernel, area.rows - first, *rest, sums + first * width, *turn, outlet.below(first))
         with when(~outlet.direct):
             epilogue.write(patch, Lines(sums, lift(width)))

@@ -106,8 +106,7 @@ def dot_rows(out: Lines, x: Lines, count: Value, matrix: Lines, rows: Value, col
                 for total, line in zip(sums, lines, strict=True):
                     total.value += factor * line[lanes]
             for first in range(0, STREAMS, side):
-                folded = [total.value.fold(lanes=side) for total in sums[first : first + side]]
-                (out.at(index) + top + first).store(totals(folded))
+                (out.at(index) + top + first).store(totals([it.value for it in sums[first : first + side]]))
 
 
 @subroutine

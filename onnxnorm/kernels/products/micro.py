@@ -44,7 +44,7 @@ class MicroKernel(NamedTuple):
     rows: int
     vectors: int
     steps: tuple[Step, ...] = (PLAIN,)
-    """One pass of a whole tile's loop. Smaller tiles, and the words that are left over, take plain steps."""
+    """One pass of a whole tile's loop. The words that are left over take plain steps."""
     interleaved: bool = False
     """Whether X lies a group of rows at a time, each word of the four written twice over.
 
@@ -88,6 +88,10 @@ class MicroKernel(NamedTuple):
         """The first word of each paired step of a pass."""
         return [offset for offset, step in self.schedule() if step == PAIRED]
 
+    def is_paired(self, rows: int) -> bool:
+        """Whether a tile of so many rows takes the paired steps. A flat one would not repay the terms."""
+        return bool(self.pairs) and rows >= GROUP
+
     def schedule(self) -> Iterator[tuple[int, Step]]:
         return zip(accumulate((step.words for step in self.steps), initial=0), self.steps, strict=False)
 
@@ -99,7 +103,7 @@ _TABLE: dict[tuple[Products, str], MicroKernel] = {
     ("floats", "generic"): MicroKernel(4, 2),
     ("floats", "neon"): MicroKernel(5, 4),
     ("int16", "avx2"): MicroKernel(6, 2),
-    ("int15", "avx512amd"): MicroKernel(4, 4, (PAIRED, PLAIN)),
+    ("int15", "avx512amd"): MicroKernel(8, 2, (PAIRED, PLAIN)),
     ("int15", "avx2vnni"): MicroKernel(6, 2),
     ("int15", "avx2"): MicroKernel(GROUP, 2, (PAIRED,) * 2, interleaved=True),
 }

@@ -12,7 +12,7 @@ from ...jit import (
     Variable,
     ceil_div,
     clamp,
-    constant_array,
+    constant_table,
     dot_pairs,
     lane_numbers,
     lift,
@@ -24,6 +24,7 @@ from ...jit import (
     select,
     stack,
     subroutine,
+    totals,
     transpose,
     vectors,
     when,
@@ -42,29 +43,27 @@ class RoundedRows(NamedTuple):
     kernel: MicroKernel
     depth: Value
     words: Pointer
-    stride: Value
     steps: Pointer
     terms: Pointer
     height: Value
-    """How many steps and terms each block has."""
+    """How many rows each block has room for."""
 
     @staticmethod
     def size(kernel: MicroKernel, rows: Value, depth: Value) -> Value:
         """In words. It depends on the target."""
-        return _height(kernel, rows) * (_stride(kernel, depth) + 2 * (depth // BLOCK + 1))
+        return _height(kernel, rows) * _blocks(depth) * (_stride(kernel) + 2)
 
     @staticmethod
     def at(kernel: MicroKernel, memory: Pointer, rows: Value, depth: Value) -> "RoundedRows":
-        words, height, stride = memory.view(INT32), _height(kernel, rows), _stride(kernel, depth)
-        steps = words + height * stride
-        return RoundedRows(
-            kernel, depth, words, stride, steps.view(FLOAT32), steps + height * (depth // BLOCK + 1), height
-        )
+        words, height = memory.view(INT32), _height(kernel, rows)
+        slots = height * _blocks(depth)
+        steps = words + slots * _stride(kernel)
+        return RoundedRows(kernel, depth, words, steps.view(FLOAT32), steps + slots, height)
 
     def block(self, row: Value, k: Value) -> Left:
-        spread, slot = 2 * GROUP if self.kernel.interleaved else 1, k // BLOCK * self.height + row
+        slot, stride = k // BLOCK * self.height + row, _stride(self.kernel)
         terms = self.terms + slot if self.kernel.pairs else None
-        return Left(self.words + row * self.stride + k // 2 * spread, self.stride, self.steps + slot, terms)
+        return Left(self.words + slot * stride, stride, self.steps + slot, terms)
 
     def fill(
         self, first: Value, rows: Value, x: Pointer, stride: Value, limit: int, factors: Pointer | None
@@ -83,9 +82,13 @@ def _height(kernel: MicroKernel, rows: Value) -> Value:
     return round_up(rows + kernel.tallest, PANEL)
 
 
-def _stride(kernel: MicroKernel, depth: Value) -> Value:
-    """An odd number of lines spreads the rows over the cache."""
-    return (round_up(ceil_div(depth, 2), PANEL) | PANEL) * (2 if kernel.interleaved else 1)
+def _blocks(depth: Value) -> Value:
+    return maximum(ceil_div(depth, BLOCK), 1)
+
+
+def _stride(kernel: MicroKernel) -> int:
+    """A constant, so that one register addresses a tile. The odd line spreads the rows over the cache."""
+    return (BLOCK if kernel.interleaved else BLOCK // 2) + PANEL
 
 
 @subroutine
@@ -111,7 +114,7 @@ def _round_group(
     for copy in values:
         copy[Lanes(round_up(count, width), width)] = 0
 
-    highest = _side_by_side([peak.value.fold(maximum) for peak in peaks])
+    highest = totals([peak.value for peak in peaks], maximum)
     exponents = stack(INT32, GROUP)
     exponents.store(127 << 23, GROUP)
     with when(((highest != 0) & ((highest < _SAFE[0]) | (highest > _SAFE[1]))).any(), rarely=True):
@@ -122,7 +125,7 @@ def _round_group(
                 copy[lanes] = value = copy[lanes] * reciprocal_of_power(exponents[row])
                 total.value += value * value
     unit = exponents.load(GROUP)
-    by_length = _side_by_side([total.value.fold() for total in squares]).sqrt() * (1 / LENGTH)
+    by_length = totals([total.value for total in squares]).sqrt() * (1 / LENGTH)
     by_peak = maximum(highest.view(FLOAT32) * reciprocal_of_power(unit), 2.0**-64) * (1 / limit)
     step = maximum(by_length, by_peak)
     assert out.steps is not None
@@ -174,18 +177,11 @@ def _row_terms(kernel: MicroKernel, out: Left, words: Value) -> Value:
                     total.value, *((out.words + (k + offset + i) * 2 * GROUP).load(GROUP) for i in (0, 1))
                 )
         return total.value
-    firsts = constant_array([-(k % kernel.period in kernel.pairs) for k in range(BLOCK)])
+    firsts = constant_table([-(k % kernel.period in kernel.pairs) for k in range(BLOCK)], INT32)
     sums = [Variable(lift(0, INT32, kernel.lanes)) for _ in range(GROUP)]
-    for lanes in vectors(dealt, INT32):
-        is_first = firsts[lanes].to(INT32)
+    for lanes in whole_vectors(dealt, INT32):
+        is_first = select(lane_numbers(lanes.width) < (dealt - lanes.start).to(INT32), firsts[lanes], 0)
         for index, total in enumerate(sums):
             row = out.words + index * out.stride
             total.value = dot_pairs(total.value, row[lanes] & is_first, (row + 1)[lanes])
-    return _side_by_side([total.value.fold() for total in sums])
-
-
-def _side_by_side(scalars: Sequence[Value]) -> Value:
-    vector = lift(scalars[0], lanes=len(scalars))
-    for index, scalar in enumerate(scalars[1:], 1):
-        vector = select(lane_numbers(len(scalars)) == index, scalar, vector)
-    return vector
+    return totals([total.value for total in sums])

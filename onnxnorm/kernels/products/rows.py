@@ -18,7 +18,7 @@ from ...jit import (
     vectors,
     when,
 )
-from ...ops.packing import PANEL
+from ...ops.packing import BLOCK, PANEL
 from ..resources import Resources
 from .block import Lines, Rows
 from .micro import MicroKernel
@@ -73,7 +73,7 @@ def rounded_slabs(
     ready: Pointer,
 ) -> Iterator[Slab]:
     """X rounded here, unless it is `ready`: all of it, by `round_all`."""
-    height = select(ready.present, rows, _slab_height(rows, 4 * depth + 1))
+    height = select(ready.present, rows, _slab_height(rows, 4 * (depth + BLOCK)))
     scratch = resources.allocate(INT32, select(ready.present, 0, RoundedRows.size(kernel, height, depth)))
     rounded = RoundedRows.at(kernel, ready.where(ready.present, scratch), height, depth)
     for first in loop(0, rows, height):

@@ -29,8 +29,11 @@ from ...jit import (
     when,
 )
 from ...ops.packing import PANEL
-from .micro import GROUP, PLAIN, MicroKernel, Step
+from ..resources import STREAMING_ROWS
+from .micro import GROUP, PAIRED, PLAIN, MicroKernel, Step
 
+PAGES = 4  # of each panel, whose addresses are translated early
+PAGE_BYTES = 4096
 IN_FLIGHT = 8  # multiply-adds that a core has under way at once
 
 Tile = dict[tuple[int, int], Value]
@@ -41,7 +44,7 @@ class Left(NamedTuple):
     """A block of the rows of X."""
 
     words: Pointer
-    stride: Value
+    stride: Number
     steps: Pointer | None = None
     """What the integers of each row count."""
     terms: Pointer | None = None
@@ -61,17 +64,24 @@ class Right(NamedTuple):
     steps: tuple[Pointer, ...] = ()
     """What the integers of each vector of columns count."""
     copies: tuple[Pointer, ...] = ()
-    """Where to leave each vector, once it is widened."""
+    """Where the opening tile leaves each vector, widened."""
 
 
 class Prefetch(NamedTuple):
-    """The block of W that is needed next, of which each word of each tile asks for `pace` bytes a panel."""
+    """The block of W that is needed next, through which each word of each tile moves on by `pace` bytes."""
 
     panels: tuple[Pointer, ...] = ()
     pace: Number = 0
 
     def after(self, words: Value) -> "Prefetch":
         return self._replace(panels=tuple(panel + words * self.pace for panel in self.panels))
+
+
+class TileShape(NamedTuple):
+    rows: int
+    vectors: int
+    opens: bool = False
+    """Whether it also works out what later tiles need of W: the columns' terms, or the widened copies."""
 
 
 class Outlet(NamedTuple):
@@ -93,7 +103,7 @@ def moved(pointer: Pointer | None, offset: Value) -> Pointer | None:
     return None if pointer is None else (pointer + offset).where(pointer.present, pointer)
 
 
-def tile_height(kernel: MicroKernel, left: Value, columns: Value) -> Value:
+def _tile_height(kernel: MicroKernel, left: Value, columns: Value) -> Value:
     """Of the next tile, with so many rows `left`. The last two share them, so that neither is very flat."""
     if kernel.interleaved:
         return minimum(left, kernel.rows)
@@ -108,88 +118,111 @@ def sweep(
     left: Left,
     right: Right,
     prefetch: Prefetch,
+    opens: Value,
     sums: Pointer,
     adds: Value,
     last: Value,
     outlet: Outlet,
 ) -> None:
     """Writes, or `adds` to, rows of `sums` a strip wide. It and `left.steps` have a tile to spare."""
-    column_terms = _column_terms(kernel, right, rows >= kernel.rows)
+    column_terms = stack(INT32, kernel.width)
+    for panel, pages in product(prefetch.panels, range(1, PAGES + 1)):
+        (panel + pages * PAGE_BYTES).prefetch()
     top, done = Variable(0), Variable(0)
     with loop_while(lambda: top.value < rows):
-        first, height = top.value, tile_height(kernel, rows - top.value, right.columns)
+        first, height = top.value, _tile_height(kernel, rows - top.value, right.columns)
         here, place, out = left.below(first), sums + first * kernel.width, outlet.below(first)
         with when(last):
             _prefetch_rows(kernel, out)
-        for shape in _shapes(kernel, height, right.columns):
-            is_whole = shape == (kernel.rows, kernel.vectors)
-            tile = _sum_products(kernel, shape, height, here, right, prefetch.after(done.value))
-            if is_whole and here.terms is not None:
-                tile = {
-                    (i, j): it - here.terms[i] - column_terms[Lanes(j * kernel.lanes, kernel.lanes)]
-                    for (i, j), it in tile.items()
-                }
+        for shape in _shapes(kernel, height, right, opens & (first == 0)):
+            tile = _sum_products(kernel, shape, height, here, right, prefetch.after(done.value), column_terms)
             _finish(kernel, _as_floats(tile, here, right), height, place, adds, last & out.direct, out)
         top.value, done.value = first + height, done.value + right.words
 
 
-def _shapes(kernel: MicroKernel, rows: Value, columns: Value) -> Iterator[tuple[int, int]]:
+def _shapes(kernel: MicroKernel, rows: Value, right: Right, opens: Value) -> Iterator[TileShape]:
     """Few columns take a narrow tile of full height, unless a wide one of their own height is less work."""
-    shapes, choice = [(height, kernel.vectors) for height in range(1, kernel.rows + 1)], rows - 1
+    shapes = [TileShape(height, kernel.vectors, kernel.is_paired(height)) for height in range(1, kernel.rows)]
+    shapes, choice = [*shapes, TileShape(kernel.rows, kernel.vectors)], rows - 1
+    if kernel.pairs or right.copies:
+        choice = select(opens & (rows == kernel.rows), len(shapes), choice)
+        shapes.append(TileShape(kernel.rows, kernel.vectors, opens=True))
     narrow = [*((kernel.rows, width) for width in range(kernel.vectors - 1, 1, -1)), (kernel.tallest, 1)]
     for height, width in () if kernel.interleaved else narrow:
-        less_work = (rows * kernel.vectors > height * width) | (rows > kernel.rows)
-        choice = select((columns <= width * kernel.lanes) & less_work, len(shapes), choice)
-        shapes.append((height, width))
+        less_work = (rows * kernel.vectors >= height * width) | (rows > kernel.rows)
+        choice = select((right.columns <= width * kernel.lanes) & less_work, len(shapes), choice)
+        shapes.append(TileShape(height, width))
     return (shapes[chosen] for chosen in cases(choice, range(len(shapes))))
 
 
 def _sum_products(
-    kernel: MicroKernel, shape: tuple[int, int], rows: Value, left: Left, right: Right, prefetch: Prefetch
+    kernel: MicroKernel,
+    shape: TileShape,
+    rows: Value,
+    left: Left,
+    right: Right,
+    prefetch: Prefetch,
+    column_terms: Pointer,
 ) -> Tile:
-    (height, width), lanes = shape, kernel.lanes
-    is_whole, cells = shape == (kernel.rows, kernel.vectors), list(product(range(height), range(width)))
-    # A narrow tile repeats the last row. Unless opaque, each step would derive one pointer from the last.
-    taken = (row if width == kernel.vectors else minimum(rows - 1, row) for row in range(height))
-    starts = [
-        left.words + row if kernel.interleaved else (left.words + row * left.stride).opaque() for row in taken
-    ]
+    (height, width, opens), lanes = shape, kernel.lanes
+    is_wide, cells = width == kernel.vectors, list(product(range(height), range(width)))
+    is_whole, is_paired = is_wide and height == kernel.rows, is_wide and kernel.is_paired(height)
+    rotates, zero = kernel.interleaved and is_whole, lift(0, left.words.dtype, lanes)
+    starts = [_start(kernel, left, row, None if is_wide else rows) for row in range(height)]
+    terms = [Variable(zero) for _ in range(width if is_paired and opens else 0)]
 
     def word(start: Pointer, k: Value) -> Value:
         place = start + (k * 2 * GROUP if kernel.interleaved else k)
-        if kernel.interleaved and is_whole:
+        if rotates:
             return place.load(GROUP).shuffle([lane % GROUP for lane in range(lanes)])
         return broadcast_pair(place, lanes) if kernel.rounds else lift(place[0], lanes=lanes)
 
     def take(step: Step, k: Value, sums: dict[tuple[int, int], Variable]) -> None:
-        w = [
-            [(vector + (k + i) * PANEL).load(lanes) for i in range(step.words)]
-            for vector in right.vectors[:width]
-        ]
-        for copy, words in zip(right.copies if 2 * height > kernel.rows else (), w, strict=False):
+        w = [[(it + (k + i) * PANEL).load(lanes) for i in range(step.words)] for it in right.vectors[:width]]
+        for copy, words in zip(right.copies if opens else (), w, strict=False):
             (copy + k * PANEL).store(words[0])
+        for term, words in zip(terms if step == PAIRED else (), w, strict=False):
+            term.value = dot_pairs(term.value, *words)
         for down, start in enumerate(starts):
             x = [word(start, k + i) for i in range(step.words)]
             for across in range(width):
                 sums[down, across].value = step.add(sums[down, across].value, x, w[across])
 
     # A small tile deals its steps out to several sums, or each multiply-add would wait for the last.
-    chains = [
-        {cell: Variable(lift(0, left.words.dtype, lanes)) for cell in cells}
-        for _ in range(1 if is_whole else max(1, IN_FLIGHT // len(cells)))
-    ]
-    schedule = list(kernel.schedule()) if is_whole else [(index, PLAIN) for index in range(len(chains))]
-    period = kernel.period if is_whole else len(chains)
+    follows_table = is_whole or is_paired
+    count = 1 if follows_table else max(1, IN_FLIGHT // len(cells))
+    chains = [{cell: Variable(zero) for cell in cells} for _ in range(count)]
+    schedule = list(kernel.schedule()) if follows_table else [(index, PLAIN) for index in range(count)]
+    period = kernel.period if follows_table else count
     dealt = right.words // period * period
+    word_bytes = PANEL * right.vectors[0].dtype.size
     for k in loop(0, dealt, period):
+        # A narrow tile has no loads to spare, and a flat one streams faster if left to the hardware.
+        for panel in prefetch.after(k).panels if is_wide and height >= STREAMING_ROWS else ():
+            panel.prefetch(period * word_bytes)
+        if is_whole and isinstance(left.stride, int):  # the next tile's rows follow these
+            size = height * left.stride
+            pace = -(-size // (kernel.block // kernel.per_word))
+            (left.words + size + k * pace).prefetch(period * pace, level=1)
         for index, (offset, step) in enumerate(schedule):
-            for panel, i in product(prefetch.panels, range(step.words)) if width == kernel.vectors else ():
-                (panel + (k + offset + i) * prefetch.pace).prefetch()  # a narrow tile has no loads to spare
-            take(step, k + offset, chains[index % len(chains)])
+            take(step, k + offset, chains[index % count])
     for k in loop(dealt, right.words) if period > 1 else ():
         take(PLAIN, k, chains[0])
     tile = {cell: reduce(add, (chain[cell].value for chain in chains)) for cell in cells}
-    return _unrotated(tile) if kernel.interleaved and is_whole else tile
+    tile = _unrotated(tile) if rotates else tile
+    if not is_paired or left.terms is None:
+        return tile
+    for across, term in enumerate(terms):
+        column_terms[Lanes(across * lanes, lanes)] = term.value
+    return {(i, j): it - left.terms[i] - column_terms[Lanes(j * lanes, lanes)] for (i, j), it in tile.items()}
+
+
+def _start(kernel: MicroKernel, left: Left, row: int, rows: Value | None) -> Pointer:
+    """Rounded rows have a tile to spare. Of others, any past the number of `rows` repeat the last."""
+    if kernel.rounds:
+        return left.words + row * (1 if kernel.interleaved else left.stride)
+    # Unless they are opaque, each step would derive one pointer from the last.
+    return (left.words + (row if rows is None else minimum(rows - 1, row)) * left.stride).opaque()
 
 
 def _unrotated(tile: Tile) -> Tile:
@@ -199,22 +232,6 @@ def _unrotated(tile: Tile) -> Tile:
         order = [lane + lanes * bool(lane & shift) for lane in range(lanes)]
         tile = {(i, j): it.shuffle(order, tile[(i - shift) % GROUP, j]) for (i, j), it in tile.items()}
     return tile
-
-
-def _column_terms(kernel: MicroKernel, right: Right, needed: Value) -> Pointer:
-    """What the paired steps add for each column."""
-    terms, lanes = stack(INT32, kernel.width), kernel.lanes
-    if kernel.pairs:
-        with when(needed):
-            sums = [Variable(lift(0, INT32, lanes)) for _ in right.vectors]
-            for k in loop(0, right.words - (kernel.period - 1), kernel.period):
-                for (total, vector), offset in product(zip(sums, right.vectors, strict=True), kernel.pairs):
-                    total.value = dot_pairs(
-                        total.value, *((vector + (k + offset + i) * PANEL).load(lanes) for i in (0, 1))
-                    )
-            for index, total in enumerate(sums):
-                terms[Lanes(index * lanes, lanes)] = total.value
-    return terms
 
 
 def _as_floats(tile: Tile, left: Left, right: Right) -> Tile:

@@ -8,6 +8,8 @@ from .micro import MicroKernel
 from .panels import Panels
 from .sweep import Right
 
+SHALLOW_BLOCKS = 4
+
 
 class Packed(NamedTuple):
     """Panels, read in place."""
@@ -45,11 +47,11 @@ class Packed(NamedTuple):
         )
 
     def following(self, kernel: MicroKernel, column: Value, k: Value) -> tuple[Pointer, ...]:
-        goes_on = k + kernel.block < self.depth
-        row, column = (
-            select(goes_on, (k + kernel.block) // kernel.per_word, 0),
-            select(goes_on, column, column + kernel.width),
-        )
+        # A short last block could not prefetch a whole one, so shallow strips look a whole strip ahead.
+        is_deep = self.depth > SHALLOW_BLOCKS * kernel.block
+        goes_on = is_deep & (k + kernel.block < self.depth)
+        row = select(goes_on, k + kernel.block, select(is_deep, 0, k)) // kernel.per_word
+        column = select(goes_on, column, column + kernel.width)
         offsets = () if self.is_cached else range(0, kernel.width, PANEL)
         return tuple(self.panels.at(row, (column + offset) & -PANEL) for offset in offsets)
 
