@@ -4,7 +4,7 @@ A function written with these names computes nothing when it runs: it emits the 
 own `if` and `for` shape the code, while `when`, `loop` and their kin are decided when that code runs.
 """
 
-from .control import branch, cases, choose, loop, loop_while, when
+from .control import branch, cases, choose, groups, loop, loop_while, when
 from .dtypes import (
     ADDRESS,
     BFLOAT16,
@@ -95,6 +95,7 @@ __all__ = [
     "define",
     "dot_pairs",
     "external",
+    "groups",
     "lane_numbers",
     "lanes_of",
     "leave",

@@ -66,3 +66,12 @@ def loop(start: Number, stop: "Number | None" = None, step: Number = 1) -> Itera
         index = counter.value
         yield index
         counter.value = Value(builder().add(index.node, lift(step).node, flags=("nsw",)))
+
+
+def groups(count: Value, size: int) -> Iterator[list[Value]]:
+    """Counts up to `count`, `size` numbers at a time, and then singly."""
+    grouped = count // size * size
+    for first in loop(0, grouped, size):
+        yield [first + index for index in range(size)]
+    for index in loop(grouped, count) if size > 1 else ():
+        yield [index]

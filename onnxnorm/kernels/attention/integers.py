@@ -62,7 +62,7 @@ class InIntegers(InFloats):
         sizes = (
             (kernel, BAND, head.depth),
             (kernel, BAND, head.keys),
-            (kernel._replace(interleaved=False, steps=()), PANEL, head.depth),
+            (kernel._replace(steps=()), PANEL, head.depth),
         )
         self._q, self._weights, self._few_keys = (
             RoundedRows.at(kind, room.take(RoundedRows.size(kind, lift(rows), depth)), lift(rows), depth)

@@ -92,7 +92,7 @@ def multiply(
                 continue
             # Many rows repay a copy of 16-bit weights, which the first tile makes as it widens them.
             wide = Panels.on_stack(kernel, right.columns).strip(kernel, 0)
-            copies = (tiles > WIDENING_TILES) & (right.columns == width)
+            copies = tiles > WIDENING_TILES
             first = select(copies, kernel.rows, area.rows)
             sweep(kernel, first, left, right._replace(copies=wide), prefetch, copies, sums, *turn, outlet)
             with when(copies):

@@ -7,6 +7,7 @@ from ...jit import (
     Variable,
     branch,
     ceil_div,
+    groups,
     lanes_of,
     lift,
     loop,
@@ -30,6 +31,7 @@ FEW_ROWS = 3
 BREADTH = 1024  # columns whose sums stay in the first-level cache
 STREAMS = 8  # rows of a matrix that are read side by side
 THIN_COLUMNS = 2 * PANEL
+COPY_ROWS = 14  # turning W takes as long as the products of so many rows
 THIN_DEPTH = 512  # features of so many rows that stay in the first-level cache
 
 
@@ -53,11 +55,8 @@ def is_thin(extents: Extents, dtype: DType) -> Value:
     """Whether vectors along K save more padding than their sums and the copy of W cost."""
     rows, depth, columns = extents
     padded = round_up(columns, lanes_of(dtype))
-    return (
-        (columns < THIN_COLUMNS)
-        & (rows >= 2 * STREAMS)
-        & (9 * columns * (depth + 4 * lanes_of(dtype)) < 7 * padded * depth)
-    )
+    work = columns * (depth + 2 * lanes_of(dtype)) * (rows + COPY_ROWS)
+    return (columns < THIN_COLUMNS) & (10 * work < 9 * padded * depth * rows)
 
 
 def few_columns(resources: Resources, x: Pointer, extents: Extents, panels: Panels, layer: Layer) -> None:
@@ -96,17 +95,27 @@ def few_columns(resources: Resources, x: Pointer, extents: Extents, panels: Pane
 def dot_rows(out: Lines, x: Lines, count: Value, matrix: Lines, rows: Value, columns: Value) -> None:
     """`out = x @ matrix.T`, for `count` rows of `x`. Those of `out` are padded to a multiple of `STREAMS`."""
     dtype = out.start.dtype
-    side = min(STREAMS, lanes_of(dtype))
     for top in loop(0, rows, STREAMS):
         lines = [matrix.at(minimum(top + row, rows - 1)).opaque() for row in range(STREAMS)]
-        for index in loop(count):
-            sums = [Variable(lift(0, dtype, lanes_of(dtype))) for _ in lines]
-            for lanes in vectors(columns, dtype):
-                factor = x.at(index)[lanes]
-                for total, line in zip(sums, lines, strict=True):
-                    total.value += factor * line[lanes]
+        for group in groups(count, FEW_ROWS):
+            # Rows that share their loads take fewer lines at a time, so that the sums fit in registers.
+            side = STREAMS if len(group) == 1 else STREAMS // 2
             for first in range(0, STREAMS, side):
-                (out.at(index) + top + first).store(totals([it.value for it in sums[first : first + side]]))
+                sums = [[Variable(lift(0, dtype, lanes_of(dtype))) for _ in range(side)] for _ in group]
+                for lanes in vectors(columns, dtype):
+                    factors = [x.at(index)[lanes] for index in group]
+                    for across, line in enumerate(lines[first : first + side]):
+                        vector = line[lanes]
+                        for row, factor in zip(sums, factors, strict=True):
+                            row[across].value += factor * vector
+                for index, row in zip(group, sums, strict=True):
+                    _store_totals(out.at(index) + top + first, [total.value for total in row])
+
+
+def _store_totals(out: Pointer, sums: list[Value]) -> None:
+    step = min(len(sums), sums[0].lanes)
+    for first in range(0, len(sums), step):
+        (out + first).store(totals(sums[first : first + step]))
 
 
 @subroutine
@@ -114,11 +123,9 @@ def mix_rows(out: Lines, x: Lines, count: Value, matrix: Lines, rows: Value, col
     """`out = x @ matrix`, for `count` rows of `x`."""
     for index in loop(count):
         out.at(index).clear(columns)
-    grouped = rows & -STREAMS
-    for start, stop, streams in ((lift(0), grouped, STREAMS), (grouped, rows, 1)):
-        for top in loop(start, stop, streams):
-            for index in loop(count):
-                terms = [(x.at(index)[top + row], matrix.at(top + row)) for row in range(streams)]
-                for lanes in vectors(columns, out.start.dtype):
-                    first, *others = (factor * line[lanes] for factor, line in terms)
-                    out.at(index)[lanes] += sum(others, first)
+    for group in groups(rows, STREAMS):
+        for index in loop(count):
+            terms = [(x.at(index)[row], matrix.at(row)) for row in group]
+            for lanes in vectors(columns, out.start.dtype):
+                first, *others = (factor * line[lanes] for factor, line in terms)
+                out.at(index)[lanes] += sum(others, first)

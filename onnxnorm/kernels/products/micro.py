@@ -12,8 +12,7 @@ from ...ops.formats import Products
 from ...ops.packing import BLOCK
 
 BLOCK_BYTES = 32 << 10
-GROUP = 4
-"""Rows of X that are rounded together."""
+PAIRED_ROWS = 4  # a flatter tile would not repay working out the terms
 
 
 class Step(NamedTuple):
@@ -45,12 +44,6 @@ class MicroKernel(NamedTuple):
     vectors: int
     steps: tuple[Step, ...] = (PLAIN,)
     """One pass of a whole tile's loop. The words that are left over take plain steps."""
-    interleaved: bool = False
-    """Whether X lies a group of rows at a time, each word of the four written twice over.
-
-    Half a register from any of the first four places is then the rows in rotation. Repeating that takes only
-    a load, where on Zen repeating one word also takes an arithmetic port.
-    """
     dtype: DType = FLOAT32
     """Of the results."""
     rounds: bool = False
@@ -67,7 +60,17 @@ class MicroKernel(NamedTuple):
     @property
     def tallest(self) -> int:
         """A tile one vector wide is twice as tall as the others, to have enough sums in flight."""
-        return self.rows if self.interleaved else 2 * self.rows
+        return 2 * self.rows
+
+    @property
+    def narrow_tiles(self) -> list[tuple[int, int]]:
+        """The rows and vectors of those for a strip's last columns, from the most work to the least."""
+        flatter = () if self.rounds else (8, 4, 1)  # small matrices are never rounded
+        heights = [self.tallest, *(height for height in flatter if height < self.tallest)]
+        return [
+            *((self.rows, width) for width in range(self.vectors - 1, 1, -1)),
+            *((it, 1) for it in heights),
+        ]
 
     @property
     def block(self) -> int:
@@ -89,8 +92,8 @@ class MicroKernel(NamedTuple):
         return [offset for offset, step in self.schedule() if step == PAIRED]
 
     def is_paired(self, rows: int) -> bool:
-        """Whether a tile of so many rows takes the paired steps. A flat one would not repay the terms."""
-        return bool(self.pairs) and rows >= GROUP
+        """Whether a tile of so many rows takes the paired steps."""
+        return bool(self.pairs) and rows >= PAIRED_ROWS
 
     def schedule(self) -> Iterator[tuple[int, Step]]:
         return zip(accumulate((step.words for step in self.steps), initial=0), self.steps, strict=False)
@@ -105,7 +108,7 @@ _TABLE: dict[tuple[Products, str], MicroKernel] = {
     ("int16", "avx2"): MicroKernel(6, 2),
     ("int15", "avx512amd"): MicroKernel(8, 2, (PAIRED, PLAIN)),
     ("int15", "avx2vnni"): MicroKernel(6, 2),
-    ("int15", "avx2"): MicroKernel(GROUP, 2, (PAIRED,) * 2, interleaved=True),
+    ("int15", "avx2"): MicroKernel(4, 2, (PAIRED,)),
 }
 _PLAINER: tuple[Products, ...] = ("int15", "int16", "floats")
 

@@ -1,6 +1,5 @@
 """X as int16, rounded as `ops.packing.quantize` rounds W: with a step for each block of each row."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...jit import (
@@ -25,15 +24,17 @@ from ...jit import (
     stack,
     subroutine,
     totals,
-    transpose,
     vectors,
     when,
     whole_vectors,
 )
 from ...ops.packing import BLOCK, LENGTH, PANEL
-from .micro import GROUP, MicroKernel
+from .micro import MicroKernel
 from .sweep import Left
 
+GROUP = 4  # rows that are rounded together
+_STRIDE = BLOCK // 2 + PANEL
+"""Constant, so that one register addresses a tile. The odd line spreads the rows over the cache."""
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the lowest bits
 _EXPONENT = 0xFF << 23
 _SAFE = (127 - 40 << 23, 127 + 40 << 23)  # the bits of the magnitudes whose squares can be summed as they are
@@ -51,19 +52,19 @@ class RoundedRows(NamedTuple):
     @staticmethod
     def size(kernel: MicroKernel, rows: Value, depth: Value) -> Value:
         """In words. It depends on the target."""
-        return _height(kernel, rows) * _blocks(depth) * (_stride(kernel) + 2)
+        return _height(kernel, rows) * _blocks(depth) * (_STRIDE + 2)
 
     @staticmethod
     def at(kernel: MicroKernel, memory: Pointer, rows: Value, depth: Value) -> "RoundedRows":
         words, height = memory.view(INT32), _height(kernel, rows)
         slots = height * _blocks(depth)
-        steps = words + slots * _stride(kernel)
+        steps = words + slots * _STRIDE
         return RoundedRows(kernel, depth, words, steps.view(FLOAT32), steps + slots, height)
 
     def block(self, row: Value, k: Value) -> Left:
-        slot, stride = k // BLOCK * self.height + row, _stride(self.kernel)
+        slot = k // BLOCK * self.height + row
         terms = self.terms + slot if self.kernel.pairs else None
-        return Left(self.words + slot * stride, stride, self.steps + slot, terms)
+        return Left(self.words + slot * _STRIDE, _STRIDE, self.steps + slot, terms)
 
     def fill(
         self, first: Value, rows: Value, x: Pointer, stride: Value, limit: int, factors: Pointer | None
@@ -84,11 +85,6 @@ def _height(kernel: MicroKernel, rows: Value) -> Value:
 
 def _blocks(depth: Value) -> Value:
     return maximum(ceil_div(depth, BLOCK), 1)
-
-
-def _stride(kernel: MicroKernel) -> int:
-    """A constant, so that one register addresses a tile. The odd line spreads the rows over the cache."""
-    return (BLOCK if kernel.interleaved else BLOCK // 2) + PANEL
 
 
 @subroutine
@@ -133,14 +129,10 @@ def _round_group(
 
     per_step = 1 / step
     for start in loop(0, count, 2 * width):
-        halves = [
-            [
-                nearest(copy[Lanes(start + offset, width)] * per_step.shuffle([row] * width))
-                for offset in (0, width)
-            ]
-            for row, copy in enumerate(values)
-        ]
-        _store(kernel, out, start // 2, [narrowed(*pair).view(INT32) for pair in halves])
+        for row, copy in enumerate(values):
+            factor = per_step.shuffle([row] * width)
+            halves = (nearest(copy[Lanes(start + offset, width)] * factor) for offset in (0, width))
+            (out.words + row * out.stride + start // 2).store(narrowed(*halves).view(INT32))
     if out.terms is not None:
         out.terms.store(_row_terms(kernel, out, ceil_div(count, 2)))
 
@@ -154,29 +146,9 @@ def reciprocal_of_power(bits: Value) -> Value:
     return ((254 << 23) - bits).view(FLOAT32)
 
 
-def _store(kernel: MicroKernel, out: Left, word: Value, rows: Sequence[Value]) -> None:
-    if not kernel.interleaved:
-        for index, row in enumerate(rows):
-            (out.words + index * out.stride + word).store(row)
-        return
-    width = kernel.lanes
-    for lane, vector in enumerate(transpose(rows)):  # each of its fours is one word of the rows
-        for four in range(0, width, GROUP):
-            twice = vector.shuffle([four + index % GROUP for index in range(2 * GROUP)])
-            (out.words + (word + four + lane) * 2 * GROUP).store(twice)
-
-
 def _row_terms(kernel: MicroKernel, out: Left, words: Value) -> Value:
     """The sum of x0·x1 over the paired steps."""
     dealt = words // kernel.period * kernel.period
-    if kernel.interleaved:
-        total = Variable(lift(0, INT32, GROUP))
-        for k in loop(0, dealt, kernel.period):
-            for offset in kernel.pairs:
-                total.value = dot_pairs(
-                    total.value, *((out.words + (k + offset + i) * 2 * GROUP).load(GROUP) for i in (0, 1))
-                )
-        return total.value
     firsts = constant_table([-(k % kernel.period in kernel.pairs) for k in range(BLOCK)], INT32)
     sums = [Variable(lift(0, INT32, kernel.lanes)) for _ in range(GROUP)]
     for lanes in whole_vectors(dealt, INT32):

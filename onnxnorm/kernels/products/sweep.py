@@ -22,6 +22,7 @@ from ...jit import (
     lift,
     loop,
     loop_while,
+    maximum,
     minimum,
     select,
     stack,
@@ -30,7 +31,7 @@ from ...jit import (
 )
 from ...ops.packing import PANEL
 from ..resources import STREAMING_ROWS
-from .micro import GROUP, PAIRED, PLAIN, MicroKernel, Step
+from .micro import PAIRED, PAIRED_ROWS, PLAIN, MicroKernel, Step
 
 PAGES = 4  # of each panel, whose addresses are translated early
 PAGE_BYTES = 4096
@@ -105,10 +106,9 @@ def moved(pointer: Pointer | None, offset: Value) -> Pointer | None:
 
 def _tile_height(kernel: MicroKernel, left: Value, columns: Value) -> Value:
     """Of the next tile, with so many rows `left`. The last two share them, so that neither is very flat."""
-    if kernel.interleaved:
-        return minimum(left, kernel.rows)
     tallest = select(columns <= kernel.lanes, kernel.tallest, kernel.rows)
-    return select(left <= tallest, left, minimum(ceil_div(left, 2), tallest))
+    shared = maximum(ceil_div(left, 2), PAIRED_ROWS if kernel.pairs else 0)
+    return select(left <= tallest, left, minimum(shared, tallest))
 
 
 @subroutine
@@ -141,17 +141,25 @@ def sweep(
 
 
 def _shapes(kernel: MicroKernel, rows: Value, right: Right, opens: Value) -> Iterator[TileShape]:
-    """Few columns take a narrow tile of full height, unless a wide one of their own height is less work."""
+    """The one that covers the rows and the columns with the least work."""
     shapes = [TileShape(height, kernel.vectors, kernel.is_paired(height)) for height in range(1, kernel.rows)]
     shapes, choice = [*shapes, TileShape(kernel.rows, kernel.vectors)], rows - 1
-    if kernel.pairs or right.copies:
-        choice = select(opens & (rows == kernel.rows), len(shapes), choice)
-        shapes.append(TileShape(kernel.rows, kernel.vectors, opens=True))
-    narrow = [*((kernel.rows, width) for width in range(kernel.vectors - 1, 1, -1)), (kernel.tallest, 1)]
-    for height, width in () if kernel.interleaved else narrow:
+
+    def prefer(shape: TileShape, condition: Value) -> None:
+        nonlocal choice
+        choice = select(condition, len(shapes), choice)
+        shapes.append(shape)
+
+    opening = TileShape(kernel.rows, kernel.vectors, opens=True)
+    if kernel.pairs:
+        prefer(opening, opens & (rows == kernel.rows))
+    for height, width in kernel.narrow_tiles:
         less_work = (rows * kernel.vectors >= height * width) | (rows > kernel.rows)
-        choice = select((right.columns <= width * kernel.lanes) & less_work, len(shapes), choice)
-        shapes.append(TileShape(height, width))
+        prefer(
+            TileShape(height, width), (right.columns <= width * kernel.lanes) & (rows <= height) & less_work
+        )
+    if right.copies:
+        prefer(opening, opens)
     return (shapes[chosen] for chosen in cases(choice, range(len(shapes))))
 
 
@@ -167,15 +175,12 @@ def _sum_products(
     (height, width, opens), lanes = shape, kernel.lanes
     is_wide, cells = width == kernel.vectors, list(product(range(height), range(width)))
     is_whole, is_paired = is_wide and height == kernel.rows, is_wide and kernel.is_paired(height)
-    rotates, zero = kernel.interleaved and is_whole, lift(0, left.words.dtype, lanes)
+    zero = lift(0, left.words.dtype, lanes)
     starts = [_start(kernel, left, row, None if is_wide else rows) for row in range(height)]
     terms = [Variable(zero) for _ in range(width if is_paired and opens else 0)]
 
     def word(start: Pointer, k: Value) -> Value:
-        place = start + (k * 2 * GROUP if kernel.interleaved else k)
-        if rotates:
-            return place.load(GROUP).shuffle([lane % GROUP for lane in range(lanes)])
-        return broadcast_pair(place, lanes) if kernel.rounds else lift(place[0], lanes=lanes)
+        return broadcast_pair(start + k, lanes) if kernel.rounds else lift(start[k], lanes=lanes)
 
     def take(step: Step, k: Value, sums: dict[tuple[int, int], Variable]) -> None:
         w = [[(it + (k + i) * PANEL).load(lanes) for i in range(step.words)] for it in right.vectors[:width]]
@@ -190,7 +195,7 @@ def _sum_products(
 
     # A small tile deals its steps out to several sums, or each multiply-add would wait for the last.
     follows_table = is_whole or is_paired
-    count = 1 if follows_table else max(1, IN_FLIGHT // len(cells))
+    count = 1 if follows_table else -(-IN_FLIGHT // len(cells))
     chains = [{cell: Variable(zero) for cell in cells} for _ in range(count)]
     schedule = list(kernel.schedule()) if follows_table else [(index, PLAIN) for index in range(count)]
     period = kernel.period if follows_table else count
@@ -209,7 +214,6 @@ def _sum_products(
     for k in loop(dealt, right.words) if period > 1 else ():
         take(PLAIN, k, chains[0])
     tile = {cell: reduce(add, (chain[cell].value for chain in chains)) for cell in cells}
-    tile = _unrotated(tile) if rotates else tile
     if not is_paired or left.terms is None:
         return tile
     for across, term in enumerate(terms):
@@ -220,18 +224,9 @@ def _sum_products(
 def _start(kernel: MicroKernel, left: Left, row: int, rows: Value | None) -> Pointer:
     """Rounded rows have a tile to spare. Of others, any past the number of `rows` repeat the last."""
     if kernel.rounds:
-        return left.words + row * (1 if kernel.interleaved else left.stride)
+        return left.words + row * left.stride
     # Unless they are opaque, each step would derive one pointer from the last.
     return (left.words + (row if rows is None else minimum(rows - 1, row)) * left.stride).opaque()
-
-
-def _unrotated(tile: Tile) -> Tile:
-    """Lane i of the sum for rotation j belongs to row i + j, modulo the group."""
-    for shift in (1, 2):
-        lanes = tile[0, 0].lanes
-        order = [lane + lanes * bool(lane & shift) for lane in range(lanes)]
-        tile = {(i, j): it.shuffle(order, tile[(i - shift) % GROUP, j]) for (i, j), it in tile.items()}
-    return tile
 
 
 def _as_floats(tile: Tile, left: Left, right: Right) -> Tile:
