@@ -36,20 +36,30 @@ def lanes_of(dtype: DType) -> int:
     return current_target().vector_bytes // dtype.size
 
 
-def vectors(count: Number, dtype: DType, unroll: int = 1, head: Value | None = None) -> Iterator[Lanes]:
+def vectors(
+    count: Number, dtype: DType, unroll: int = 1, head: Value | None = None, once: bool = True
+) -> Iterator[Lanes]:
     """Covers `count` elements, `unroll` registers at a time, then singly, the last one masked.
 
-    The first `head` elements, fewer than a register holds and than `count`, get a masked vector of their own.
+    The first `head` elements, fewer than a register holds and than `count`, get a vector of their own. If
+    elements need not be visited just `once`, the ends overlap the middle: before AVX-512, masks are slow.
     """
     width, start = lanes_of(dtype), 0 if head is None else head
-    if head is not None:
+    overlaps = not once and "avx512f" not in current_target().features
+    if head is not None and not overlaps:
         yield from _partial(0, head, width)
     rest, done = lift(count) - start, start
     for step in dict.fromkeys([width * unroll, width]):
         begin, done = done, start + (rest & -step)
         for index in loop(begin, done, step):
             yield Lanes(index, step)
-    yield from _partial(done, rest & width - 1, width)
+    left = rest & width - 1
+    if overlaps:
+        is_short = lift(count) < width
+        for end in loop(select(lift(start) == 0, 1, 0), select(is_short | (left == 0), 1, 2)):
+            yield Lanes(end * (count - width), width)
+        left = select(is_short, left, 0)
+    yield from _partial(done, left, width)
 
 
 def _partial(start: Number, count: Value, width: int) -> Iterator[Lanes]:

@@ -8,9 +8,8 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from ...jit import (
     FLOAT64,
@@ -85,6 +84,8 @@ class Block(ABC):
     strand: Value
     origin: Strides
     count: Number = 1  # of slots
+    known: Strides | None = None
+    """The strides along a run, if this copy of the code is for a usual case."""
     capacity = 1
 
     @property
@@ -96,10 +97,11 @@ class Block(ABC):
         """A new array with a value for each slot."""
         return stack(dtype or self.plan.dtype, self.capacity)
 
-    def elements(self) -> Iterator[Site]:
+    def elements(self, once: bool = True) -> Iterator[Site]:
+        """Unless each must be visited just `once`, vectors may overlap."""
         for _, pieces in self._slices():
             for piece in pieces:
-                yield from self._sites(piece)
+                yield from self._sites(piece, once)
 
     def sums(self, count: int, terms: Terms) -> list[Pointer]:
         """Per-set sums of each of the terms, which are one or two."""
@@ -142,7 +144,7 @@ class Block(ABC):
             output[at] = value
 
     @abstractmethod
-    def slots(self) -> Iterator[Any]:
+    def slots(self) -> Iterator[int | Lanes]:
         """Indices that cover the per-set arrays."""
 
     @abstractmethod
@@ -154,7 +156,7 @@ class Block(ABC):
         """The reverse of `save`."""
 
     @abstractmethod
-    def _sites(self, piece: Piece) -> Iterator[Site]: ...
+    def _sites(self, piece: Piece, once: bool) -> Iterator[Site]: ...
 
     @abstractmethod
     def _add(self, piece: Piece, terms: Terms, totals: list[Pointer]) -> None: ...
@@ -180,15 +182,15 @@ class Along(Block):
 
     def _runs(self, piece: Piece) -> Iterator[tuple[Strides, Strides]]:
         for row in loop(piece.rows):
-            yield piece.origin.after(row, self.plan.rows.strides), self.plan.run.strides
+            yield piece.origin.after(row, self.plan.rows.strides), self.known or self.plan.run.strides
 
-    def _sites(self, piece: Piece, aligned: bool = True) -> Iterator[Site]:
+    def _sites(self, piece: Piece, once: bool, aligned: bool = True) -> Iterator[Site]:
         """If `aligned`, a long run starts with a short vector, so that no store straddles two cache lines."""
         dtype = self.plan.dtype
         for origin, strides in self._runs(piece):
             offsets = origin.opaque()
             head = select(piece.length >= LONG_RUN, -lift(offsets.dense) & lanes_of(dtype) - 1, 0)
-            for lanes in vectors(piece.length, dtype, UNROLL, head if aligned else None):
+            for lanes in vectors(piece.length, dtype, UNROLL, head if aligned else None, once):
                 yield Site(lanes, offsets, strides, 0, piece.strand)
 
     def _add(self, piece: Piece, terms: Terms, totals: list[Pointer]) -> None:
@@ -198,7 +200,7 @@ class Along(Block):
     def _piece_sums(self, piece: Piece, count: int, terms: Terms) -> list[Value]:
         dtype, width = self.plan.dtype, lanes_of(self.plan.dtype)
         sums = {n: [Variable(lift(0, dtype, n)) for _ in range(count)] for n in (UNROLL * width, width)}
-        for at in self._sites(piece, aligned=False):
+        for at in self._sites(piece, once=True, aligned=False):
             for running, term in zip(sums[at.lanes.width], terms(at), strict=True):
                 running.value += at.lanes.only(term)
         return [
@@ -214,8 +216,8 @@ class SmallAlong(Along):
     def wide(self) -> DType:
         return self.plan.dtype
 
-    def elements(self) -> Iterator[Site]:
-        return self._sites(self._whole)
+    def elements(self, once: bool = True) -> Iterator[Site]:
+        return self._sites(self._whole, once)
 
     def sums(self, count: int, terms: Terms) -> list[Pointer]:
         totals = [self.per_set() for _ in range(count)]
@@ -231,14 +233,11 @@ class SmallAlong(Along):
         return Piece(self.origin, self.plan.rows.size, self.plan.run.size, self.strand)
 
 
-@dataclass
 class Row(SmallAlong):
-    """A small set that is one run, and whose strides are known when compiling."""
-
-    strides: Strides = field(kw_only=True)
+    """A small set that is one run."""
 
     def _runs(self, piece: Piece) -> Iterator[tuple[Strides, Strides]]:
-        yield piece.origin, self.strides
+        yield piece.origin, self.known or self.plan.run.strides
 
 
 class Across(Block):
@@ -277,9 +276,9 @@ class Across(Block):
                         values[slot] = total.value
         return totals
 
-    def _sites(self, piece: Piece) -> Iterator[Site]:
+    def _sites(self, piece: Piece, once: bool) -> Iterator[Site]:
         for row in loop(piece.rows):
-            for lanes in vectors(self.count, self.plan.dtype, UNROLL):
+            for lanes in vectors(self.count, self.plan.dtype, UNROLL, once=once):
                 yield self._site(piece, row, lanes)
 
     def _add(self, piece: Piece, terms: Terms, totals: list[Pointer]) -> None:
@@ -301,18 +300,24 @@ class Across(Block):
         )
 
 
-def blocks(plan: Plan, usual: tuple[Value, Strides] | None = None) -> Iterator[Block]:
-    """Runs over all sets, in parallel. The loop's body is written once for each kind of block.
+class Usual(NamedTuple):
+    """A case that deserves a copy of the code for itself."""
 
-    `usual` is the case that deserves a `Row` of its own: a condition, and the strides along a run.
-    """
-    kinds: list[tuple[Value, Callable[..., Block]]] = [(lift(True), Along), (plan.pieces == 1, SmallAlong)]
-    if usual:
-        is_row = (plan.pieces == 1) & (plan.rows.size == 1) & plan.run.strides.equals(usual[1])
-        kinds.append((usual[0] & is_row, partial(Row, strides=usual[1])))
-    choice = lift(0)
-    for index, (applies, _) in enumerate(kinds):
-        choice = select(applies, index, choice)
+    kind: type[Along]
+    strides: Strides
+    """Along a run."""
+    condition: Value
+
+
+def blocks(plan: Plan, usual: Sequence[Usual] = ()) -> Iterator[Block]:
+    """Runs over all sets, in parallel. The loop's body is written once for each kind of block."""
+    is_small = plan.pieces == 1
+    suits = {Along: ~is_small, SmallAlong: is_small, Row: is_small & (plan.rows.size == 1)}
+    kinds: list[tuple[type[Along], Strides | None]] = [(Along, None), (SmallAlong, None)]
+    choice = select(is_small, 1, 0)
+    for kind, strides, condition in usual:
+        choice = select(condition & suits[kind] & plan.run.strides.equals(strides), len(kinds), choice)
+        kinds.append((kind, strides))
 
     for strand, origin, count in plan.batches():
         for across in branch(plan.across):
@@ -320,5 +325,6 @@ def blocks(plan: Plan, usual: tuple[Value, Strides] | None = None) -> Iterator[B
                 yield Across(plan, strand, origin, count)
                 continue
             for chosen in cases(choice, range(len(kinds))):
+                kind, known = kinds[chosen]
                 for slot in loop(count):
-                    yield kinds[chosen][1](plan, strand, origin.after(slot, plan.sets.strides))
+                    yield kind(plan, strand, origin.after(slot, plan.sets.strides), known=known)

@@ -1,12 +1,11 @@
 """Normalisation and its gradients. Scale and Bias are the axes' first and second broadcast tensors."""
 
 from collections.abc import Callable
-from functools import reduce
 from math import inf
-from operator import or_
 from typing import NamedTuple
 
 from ...jit import (
+    FLOAT32,
     INT64,
     Place,
     Pointer,
@@ -24,7 +23,7 @@ from ...jit import (
 from ..activations import ACTIVATIONS, COSTLY
 from ..axes import Axes, Strides
 from ..resources import Resources
-from .blocks import Block, Row, Site, blocks, exceeds_cache
+from .blocks import Along, Block, Row, Site, SmallAlong, Usual, blocks, exceeds_cache
 from .plan import PIECE, Plan
 from .tally import Tally, finish
 
@@ -83,12 +82,16 @@ def layer_norm(
     y: Pointer,
     total: Pointer,
     activation: str,
+    last_axis: bool,
 ) -> None:
     x, scale, bias = norm.x, _or_constant(norm.scale, 1.0), _or_constant(bias, -0.0)
     wants_moments = norm.mean.present | norm.variance.present
     asked = Extras(residual.present, total.present, wants_moments, exceeds_cache(norm.axes, y))
-    # Most norms have no extras, a scale along their rows and, unless they are RMS norms, a bias too.
-    usual = ~reduce(or_, asked), Strides(dense=1, first=1, second=lift(norm.center, INT64))
+    # Most norms have no extras. Their scale and bias lie along the rows, or else are one number a plane.
+    is_plain = ~(asked.residual | asked.total | asked.moments)
+    usual = [Usual(Row, Strides(1, 0, 1, lift(norm.center, INT64)), is_plain & ~asked.past_cache)]
+    if x.dtype == FLOAT32 and not last_axis:
+        usual += [Usual(kind, Strides(dense=1), is_plain) for kind in (Along, SmallAlong)]
 
     def normalise(block: Block, extras: Extras) -> None:
         def source(at: Site) -> Value:
@@ -97,7 +100,7 @@ def layer_norm(
         moments = Moments.of(block)
         _measure(block, source, lift(norm.center), moments)
         standardise = _standardiser(block, moments, norm.epsilon)
-        for at in block.elements():
+        for at in block.elements(once=False):
             value, gain, offset = source(at), scale[at.first], bias[at.second]
             block.anticipate(at, x, busy=activation in COSTLY)
             result = ACTIVATIONS[activation](standardise(value, at.set) * gain + offset)
@@ -111,7 +114,9 @@ def layer_norm(
             block.save(norm.variance, moments.variance)
 
     for block in blocks(Plan(resources, norm.axes, x.arithmetic), usual):
-        normalise(block, Extras(*[lift(False)] * len(asked)) if isinstance(block, Row) else asked)
+        never = lift(False)
+        past_cache = never if isinstance(block, Row) else asked.past_cache
+        normalise(block, Extras(never, never, never, past_cache) if block.known else asked)
 
 
 def layer_norm_grad(

@@ -36,7 +36,7 @@ def layer_norm(node: Node) -> None:
     known = dict(node.form.when)
     activation, center = str(known["activation"]), bool(known["center"]) if "center" in known else sets.center
     plan = norm.Norm(axes, source, scale.data, mean, variance, sets.epsilon, center)
-    norm.layer_norm(node, plan, bias.data, added, y, total, activation)
+    norm.layer_norm(node, plan, bias.data, added, y, total, activation, last_axis="axis" in known)
 
 
 def layer_norm_grad(node: Node) -> None:
