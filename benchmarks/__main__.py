@@ -63,7 +63,7 @@ def main() -> None:
     # The libraries read these as they load. A forced core type would handicap NumPy.
     os.environ.pop("OPENBLAS_CORETYPE", None)
     os.environ.pop("OPENBLAS_L2_SIZE", None)
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     if arguments.target == "avx2":
         os.environ.update(HELD_TO_AVX2)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from onnxnorm.files import load
 from onnxnorm.trials.guesses import Scale
-from onnxnorm.trials.inputs import Signature
+from onnxnorm.trials.inputs import Interface
 from onnxnorm.trials.sessions import Session, session_options
 
 from .case import FAST, OPENVINO, OPENVINO_BF16, OURS, STOCK, VS_BF16, VS_PEER, Case, Section, Setting, Work
@@ -34,7 +34,7 @@ GIVEN = {"piper": {"scales": [0.0, 1.0, 0.0]}}  # without its noise, so that eve
 
 
 def prepare(path: Path, scale: Scale | None, setting: Setting) -> Work:
-    feeds = Signature(load(path)).sample(scale or Scale(1, 1), GIVEN.get(path.stem)).feeds
+    feeds = Interface(load(path)).sample(scale or Scale(1, 1), GIVEN.get(path.stem)).feeds
     expected = Session(path, session_options(optimize=False, plugin=False)).bind(feeds)()[0]
     return Work(expected, engines(path, feeds, setting, products=True))
 

@@ -1,9 +1,26 @@
 """Fast operators for ONNX Runtime, and a converter that puts them into models."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
 
 from .support.forking import no_fork
+
+if TYPE_CHECKING:
+    from .arrays.functions import (
+        layer_norm,
+        layer_norm_grad,
+        reduce_dot,
+        reduce_dot_grad,
+        xw_plus_b,
+        xw_plus_b_grad,
+    )
+    from .bench import benchmark
+    from .conversion import convert, restore
+    from .ops.authoring import add_node
+    from .runtime.plugin import register
+    from .session import InferenceSession
+    from .support.errors import OnnxNormError
+    from .verification import verify
 
 # Imported on first use: a program that only runs a converted model never pays for importing onnx.
 _HOMES = {
@@ -22,10 +39,25 @@ _HOMES = {
     "xw_plus_b": "arrays.functions",
     "xw_plus_b_grad": "arrays.functions",
 }
-__all__ = list(_HOMES)
+__all__ = [
+    "InferenceSession",
+    "OnnxNormError",
+    "add_node",
+    "benchmark",
+    "convert",
+    "layer_norm",
+    "layer_norm_grad",
+    "reduce_dot",
+    "reduce_dot_grad",
+    "register",
+    "restore",
+    "verify",
+    "xw_plus_b",
+    "xw_plus_b_grad",
+]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     with no_fork:

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from . import files, verification
 from .converter import Report, rewrite
@@ -20,7 +19,7 @@ class Conversion(Report):
 
     verification: Verification | None = None
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         return {**super().to_dict(), "verification": self.verification and self.verification.to_dict()}
 
 

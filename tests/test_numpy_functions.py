@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import onnxnorm
 from onnxnorm import OnnxNormError
+from onnxnorm.arrays.threads import pool_for
 
 GENERATOR = np.random.default_rng(0)
 X, Y, W, ROW = (GENERATOR.standard_normal(shape) for shape in ((3, 4, 6), (3, 4, 6), (6, 5), 6))
@@ -101,3 +102,24 @@ def test_other_threads_run_meanwhile():
     finally:
         sys.setswitchinterval(interval)
         other.join()
+
+
+@pytest.mark.parametrize("threads", ["2", "5"])
+def test_large_calls_use_threads_and_give_the_same_bits(monkeypatch, threads):
+    x, w = (GENERATOR.standard_normal(shape, np.float32) for shape in ((4, 2600, 1024), (1024, 40)))
+
+    def results():
+        return [
+            onnxnorm.layer_norm(x, x[0, 0]),
+            *onnxnorm.layer_norm_grad(x[::-1], x, axis=(1, 2)),
+            onnxnorm.reduce_dot(x, x),
+            onnxnorm.xw_plus_b(x, w),
+        ]
+
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    assert pool_for(x.size) == (0, 0)
+    alone = results()
+    monkeypatch.setenv("OMP_NUM_THREADS", threads)
+    assert pool_for(x.size)[1] == int(threads) and pool_for(1000) == (0, 0)
+    for found, expected in zip(results(), alone, strict=True):
+        assert_array_equal(found, expected)

@@ -3,7 +3,7 @@
 import ctypes
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -12,17 +12,18 @@ import numpy as np
 
 from ..jit import Target
 from ..jit.memory import CACHE_LINE
-from ..ops.schema import MAX_RANK, Attribute, Operator
+from ..ops.schema import MAX_RANK, Attribute, Operator, Setting
 from ..runtime import attributes
 from ..runtime.abi import ABSENT, MAX_INPUTS, Call, Encoded
 from ..runtime.compiled import address_of, target
 from ..runtime.signatures import Signature
 from ..support.errors import OnnxNormError
+from .threads import pool_for
 
 _HEAD = struct.Struct("PPPPP" + "PqP" * MAX_INPUTS)  # abi.Call up to its last input
 _WORTH_ALIGNING = 256 << 10
 _NO_INPUT = (0, ABSENT, 0)
-# After the header of every object, an ndarray has just what an abi.Input holds: NumPy's C API fixes that.
+# After the header of every object, an ndarray has just what an abi.TensorRef holds: NumPy's C API fixes that.
 _ARRAY = struct.Struct(f"{object.__basicsize__}xPiP")
 _object_at = (ctypes.c_char * _ARRAY.size).from_address
 
@@ -30,18 +31,26 @@ _object_at = (ctypes.c_char * _ARRAY.size).from_address
 class _Prepared(NamedTuple):
     """All of a call that does not depend on the arrays."""
 
-    code: Any
+    code: Callable[[int], int]
     settings: ctypes.Array[Encoded]
     dtypes: list[np.dtype | None]  # of the outputs, where they are wanted
 
 
 def run(
-    signature: Signature, inputs: Sequence[np.ndarray | None], unwanted: tuple[str, ...], **given: Any
+    signature: Signature,
+    inputs: Sequence[np.ndarray | None],
+    unwanted: tuple[str, ...] = (),
+    work: int = 0,
+    **given: Setting,
 ) -> list[np.ndarray]:
-    """The inputs are contiguous and of their ports' types. The GIL is released while the kernel runs."""
+    """The inputs are contiguous and of their ports' types. The GIL is released while the kernel runs.
+
+    `work` is as `pool_for` counts it, and by default the size of the first input.
+    """
     code, settings, dtypes = _prepare(signature, target(), unwanted, **given)
     call, outputs = Call(), list[Any](dtypes)
-    words = [ctypes.addressof(settings), _OUTPUT, id(outputs), 0, 0]
+    pool = pool_for(work or getattr(inputs[0], "size", 0))
+    words = [ctypes.addressof(settings), _OUTPUT, id(outputs), *pool]
     for port, array in zip(signature.operator.inputs, inputs, strict=False):
         if array is None and not port.optional:
             raise OnnxNormError(f"{signature.operator.name}: {port.name} is None, expected an array")
@@ -83,7 +92,7 @@ def _empty(shape: list[int], dtype: np.dtype) -> np.ndarray:
 
 
 @lru_cache(maxsize=1024, typed=True)
-def _prepare(signature: Signature, _: Target, unwanted: tuple[str, ...], **given: Any) -> _Prepared:
+def _prepare(signature: Signature, _: Target, unwanted: tuple[str, ...], **given: Setting) -> _Prepared:
     settings, form = settings_of(signature, given), signature.form_for(given)
     ports = zip(signature.operator.outputs, signature.output_dtypes, strict=True)
     return _Prepared(
@@ -93,7 +102,7 @@ def _prepare(signature: Signature, _: Target, unwanted: tuple[str, ...], **given
     )
 
 
-def settings_of(signature: Signature, given: dict[str, Any]) -> ctypes.Array[Encoded]:
+def settings_of(signature: Signature, given: Mapping[str, Setting]) -> ctypes.Array[Encoded]:
     operator = signature.operator
     settings = [_setting(operator, attribute, given.get(attribute.name)) for attribute in operator.attributes]
     return (Encoded * len(settings))(*settings)

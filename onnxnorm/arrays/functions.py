@@ -1,7 +1,8 @@
-"""The operators as NumPy functions, on the calling thread. Their attributes are keywords."""
+"""The operators as NumPy functions. Their attributes are keywords."""
 
+import math
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias, TypedDict, Unpack, cast, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,8 +12,56 @@ from ..runtime.signatures import Signature
 from ..support.errors import OnnxNormError
 from .calling import run
 
-Axis: TypeAlias = int | Sequence[int] | None
+AxisLike: TypeAlias = int | Sequence[int] | None
 Array: TypeAlias = np.ndarray
+
+_ROWS_PER_PASS = 12  # whose products take as long as a norm of W
+
+
+class NormAttributes(TypedDict, total=False):
+    axis: AxisLike
+    begin_norm_axis: int | None
+    group: int
+    channel_axis: int | None
+    epsilon: float
+    center: bool
+    activation: str | None
+
+
+@overload
+def layer_norm(
+    x: ArrayLike,
+    scale: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    residual: ArrayLike | None = None,
+    **attributes: Unpack[NormAttributes],
+) -> Array: ...
+
+
+@overload
+def layer_norm(
+    x: ArrayLike,
+    scale: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    residual: ArrayLike | None = None,
+    *,
+    return_stats: Literal[True],
+    return_sum: bool = False,
+    **attributes: Unpack[NormAttributes],
+) -> tuple[Array, ...]: ...
+
+
+@overload
+def layer_norm(
+    x: ArrayLike,
+    scale: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    residual: ArrayLike | None = None,
+    *,
+    return_stats: bool = False,
+    return_sum: bool = False,
+    **attributes: Unpack[NormAttributes],
+) -> Array | tuple[Array, ...]: ...
 
 
 def layer_norm(
@@ -21,7 +70,7 @@ def layer_norm(
     bias: ArrayLike | None = None,
     residual: ArrayLike | None = None,
     *,
-    axis: Axis = None,
+    axis: AxisLike = None,
     begin_norm_axis: int | None = None,
     group: int = 1,
     channel_axis: int | None = None,
@@ -30,7 +79,7 @@ def layer_norm(
     activation: str | None = None,
     return_stats: bool = False,
     return_sum: bool = False,
-) -> Any:
+) -> Array | tuple[Array, ...]:
     """`activation((s - mean) / sqrt(variance + epsilon) * scale + bias)`, where `s = x + residual`.
 
     With `return_stats` the means and variances follow it in a tuple, and with `return_sum` so does `s`.
@@ -57,7 +106,7 @@ def layer_norm_grad(
     mean: ArrayLike | None = None,
     variance: ArrayLike | None = None,
     *,
-    axis: Axis = None,
+    axis: AxisLike = None,
     begin_norm_axis: int | None = None,
     group: int = 1,
     channel_axis: int | None = None,
@@ -70,7 +119,6 @@ def layer_norm_grad(
     outputs = run(
         signature,
         [dy, x, scale, bias, *statistics],
-        (),
         axis=_hashable(axis),
         begin_norm_axis=begin_norm_axis,
         group=group,
@@ -93,8 +141,14 @@ def xw_plus_b(
     """`activation(x @ w + b) + residual`. With `weights_format=1`, `w` is `[N, K]`."""
     if _is_transposed(w) and weights_format in (0, 1):  # `w.T` needs no copy
         w, weights_format = np.transpose(w), 1 - weights_format
-    operands = _alike(schema.XW_PLUS_B, x, w, b, residual)
-    return run(*operands, (), activation=activation, weights_format=weights_format)[0]
+    signature, arrays = _alike(schema.XW_PLUS_B, x, w, b, residual)
+    return run(
+        signature,
+        arrays,
+        work=_product_work(*arrays[:2]),
+        activation=activation,
+        weights_format=weights_format,
+    )[0]
 
 
 def xw_plus_b_grad(
@@ -102,20 +156,20 @@ def xw_plus_b_grad(
 ) -> tuple[Array, ...]:
     """The gradients `(dx, dw, db)` of `x @ w + b`."""
     signature, (x, dy, w) = _alike(schema.XW_PLUS_B_GRAD, x, dy, w)
-    return tuple(run(signature, [dy, x, w], (), weights_format=weights_format))
+    return tuple(run(signature, [dy, x, w], work=2 * _product_work(x, w), weights_format=weights_format))
 
 
-def reduce_dot(x: ArrayLike, y: ArrayLike, axis: Axis = None, keepdims: bool = False) -> Array:
+def reduce_dot(x: ArrayLike, y: ArrayLike, axis: AxisLike = None, keepdims: bool = False) -> Array:
     """`(x * y).sum(axis, keepdims=keepdims)`."""
-    return run(*_alike(schema.REDUCE_DOT, x, y), (), axis=_hashable(axis), keepdims=keepdims)[0]
+    return run(*_alike(schema.REDUCE_DOT, x, y), axis=_hashable(axis), keepdims=keepdims)[0]
 
 
 def reduce_dot_grad(
-    dz: ArrayLike, x: ArrayLike, y: ArrayLike, axis: Axis = None, keepdims: bool = False
+    dz: ArrayLike, x: ArrayLike, y: ArrayLike, axis: AxisLike = None, keepdims: bool = False
 ) -> tuple[Array, ...]:
     """The gradients `(dx, dy)` of `reduce_dot`."""
     signature, (x, y, dz) = _alike(schema.REDUCE_DOT_GRAD, x, y, dz)
-    return tuple(run(signature, [dz, x, y], (), axis=_hashable(axis), keepdims=keepdims))
+    return tuple(run(signature, [dz, x, y], work=np.size(x), axis=_hashable(axis), keepdims=keepdims))
 
 
 def _alike(operator: schema.Operator, x: ArrayLike, *others: ArrayLike | None) -> tuple[Signature, list[Any]]:
@@ -129,6 +183,11 @@ def _alike(operator: schema.Operator, x: ArrayLike, *others: ArrayLike | None) -
             dtypes.add(name)
     dtype = dtypes.pop() if len(dtypes) == 1 else "float64" if "float64" in dtypes else "float32"
     return Signature(operator, dtype), _as(dtype, arrays)
+
+
+def _product_work(x: Array | None, w: Array | None) -> int:
+    rows = math.prod(x.shape[:-1]) if x is not None else 0
+    return 0 if w is None else w.size * (1 + rows // _ROWS_PER_PASS)
 
 
 def _float_name(array: Array) -> str | None:
@@ -153,5 +212,6 @@ def _is_transposed(w: ArrayLike) -> bool:
     return isinstance(w, np.ndarray) and w.ndim == 2 and w.flags.f_contiguous and not w.flags.c_contiguous
 
 
-def _hashable(axis: Axis) -> Any:
-    return tuple(np.ravel(axis).tolist()) if isinstance(axis, list | range | np.ndarray) else axis
+def _hashable(axis: AxisLike) -> schema.Setting:
+    is_listed = isinstance(axis, list | range | np.ndarray)
+    return tuple(np.ravel(np.asarray(axis)).tolist()) if is_listed else cast(schema.Setting, axis)

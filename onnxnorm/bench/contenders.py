@@ -11,7 +11,7 @@ from ..conversion import convert
 from ..files import StrPath, load
 from ..ops.graphs import all_nodes, is_random
 from ..ops.schema import DOMAIN
-from ..trials.inputs import Signature
+from ..trials.inputs import Interface
 from ..trials.sessions import session_options
 
 
@@ -19,7 +19,7 @@ from ..trials.sessions import session_options
 class Contender:
     label: str
     path: Path
-    signature: Signature
+    signature: Interface
     needs_plugin: bool
     random: bool
 
@@ -28,7 +28,7 @@ class Contender:
         model = load(path)
         nodes = list(all_nodes(model))
         needs_plugin = any(node.domain == DOMAIN for node in nodes)
-        return cls(label, Path(path), Signature(model), needs_plugin, any(map(is_random, nodes)))
+        return cls(label, Path(path), Interface(model), needs_plugin, any(map(is_random, nodes)))
 
     def options(self, threads: int) -> ort.SessionOptions:
         return session_options(threads=threads, plugin=self.needs_plugin)

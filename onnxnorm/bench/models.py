@@ -28,14 +28,14 @@ from .timing import race
 DEFAULT_SCALE = Scale(batch=1, sequence=64)
 _MAX_THREADS = 1024
 
-Shape = Sequence[int]
+FixedShape = Sequence[int]
 
 
 def benchmark(
     *models: StrPath | Sequence[StrPath],
     inputs: GivenInputs = None,
     dims: Mapping[str, int | Sequence[int]] | None = None,
-    shapes: Mapping[str, Shape | Sequence[Shape]] | None = None,
+    shapes: Mapping[str, FixedShape | Sequence[FixedShape]] | None = None,
     threads: int | Sequence[int] = 0,
     budget: float = 4.0,
     profile: bool = False,
@@ -119,7 +119,10 @@ def _with_conversions(
 
 
 def _samples(
-    contenders: list[Contender], arrays: dict[str, np.ndarray], dims: dict[str, int], shapes: dict[str, Shape]
+    contenders: list[Contender],
+    arrays: dict[str, np.ndarray],
+    dims: dict[str, int],
+    shapes: dict[str, FixedShape],
 ) -> list[Sample]:
     """The baseline must have every name that the user gave. The others take those that they have."""
     samples = [contenders[0].signature.sample(DEFAULT_SCALE, arrays, dims, shapes)]

@@ -1,7 +1,6 @@
 """What a benchmark measured."""
 
 from dataclasses import asdict, dataclass, field
-from typing import Any
 
 from .machine import cpu_name, versions
 
@@ -58,7 +57,7 @@ class Benchmark:
             cases[-1].append(result)
         return cases
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         """The benchmark as data that `json.dumps` accepts."""
         return asdict(self)
 

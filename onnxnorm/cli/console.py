@@ -4,7 +4,6 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -36,7 +35,7 @@ def tabulate(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     Console(width=_UNLIMITED).print(table)
 
 
-def write_json(data: Any, path: Path | None = None) -> None:
+def write_json(data: object, path: Path | None = None) -> None:
     """To standard output if there is no path, or it is `-`."""
     text = json.dumps(data, indent=2)
     if path is None or str(path) == "-":

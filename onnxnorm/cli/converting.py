@@ -13,13 +13,13 @@ Model = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file.")]
 
 def convert(
     model: Model,
-    output: options.Output,
+    output: options.OutputFile,
     precision: Annotated[
         Literal["full", "fast"], Option(help="fast multiplies in 16 bits, for a small error.")
     ] = "full",
     verify: Annotated[bool, Option(help="Compare the result with the original before writing it.")] = True,
     inputs: options.Inputs = None,
-    dim: options.Dims = None,
+    dim: options.DimSizes = None,
     shape: options.Shapes = None,
     tolerance: options.Tolerance = None,
     only: Annotated[
@@ -76,7 +76,7 @@ def verify(
     original: Annotated[Path, Argument(metavar="A", help="The reference model.")],
     converted: Annotated[Path, Argument(metavar="B", help="The model to check against it.")],
     inputs: options.Inputs = None,
-    dim: options.Dims = None,
+    dim: options.DimSizes = None,
     shape: options.Shapes = None,
     tolerance: options.Tolerance = None,
     json: options.Json = False,
@@ -105,7 +105,7 @@ def verify(
         raise Exit(1)
 
 
-def restore(model: Model, output: options.Output) -> None:
+def restore(model: Model, output: options.OutputFile) -> None:
     """Write a converted model back in standard operators."""
     from .. import conversion
 

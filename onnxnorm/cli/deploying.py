@@ -5,11 +5,11 @@ from typing import Annotated, Literal
 from typer import Option
 
 from .console import progress_line, say
-from .options import Output
+from .options import OutputFile
 
 
 def build_library(
-    output: Output,
+    output: OutputFile,
     target: Annotated[
         Literal["aarch64", "x86_64"] | None, Option(help="The architecture. By default, this machine's.")
     ] = None,

@@ -10,11 +10,11 @@ from ..support.errors import OnnxNormError
 
 T = TypeVar("T")
 
-Output = Annotated[Path, Option("-o", "--output", metavar="FILE", help="Where to write the result.")]
+OutputFile = Annotated[Path, Option("-o", "--output", metavar="FILE", help="Where to write the result.")]
 Inputs = Annotated[
     Path | None, Option(metavar="FILE.npz", help="Some or all of the model's inputs; the rest are generated.")
 ]
-Dims = Annotated[
+DimSizes = Annotated[
     list[str] | None, Option("--dim", metavar="NAME=N", help="The size of an open dimension. Repeatable.")
 ]
 Shapes = Annotated[

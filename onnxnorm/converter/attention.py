@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from ..ops.graphs import by_port, our_operator
 from ..ops.schema import ATTENTION
-from .analysis.fact import attribute, op, permutation
+from .analysis.fact import attribute, known, op, permutation
 from .analysis.rounding import is_moderate
 from .analysis.sizes import fits
 from .editor import Editor, Splice, label
@@ -23,7 +23,7 @@ _FOLDABLE = 1e6  # a factor beyond this, or its reciprocal, may be what keeps th
 
 
 @dataclass(frozen=True)
-class Operand:
+class Factor:
     """A value that, reordered and times `factor`, is what a product reads."""
 
     value: ir.Value
@@ -34,7 +34,7 @@ class Operand:
 @dataclass(frozen=True, kw_only=True)
 class Attention(Piece):
     kind: str = "attention"
-    operands: tuple[Operand, ...]
+    operands: tuple[Factor, ...]
     """Q, K and V."""
     mask: ir.Value | None
     scale: float
@@ -100,9 +100,9 @@ def _attention(softmax: Any, mixing: Any, editor: Editor) -> Attention:
     if mask and (mask_shape is None or len(mask_shape) > 4):
         raise Refused("its mask may have more than four axes")
 
-    q = _source(Operand(product.inputs[0], (0, 1, 2, 3)), editor, scaled=True)
-    k = _source(Operand(product.inputs[1], (0, 1, 3, 2)), editor, scaled=True)
-    v = _source(Operand(mixing.inputs[1], (0, 1, 2, 3)), editor, scaled=False)
+    q = _source(Factor(product.inputs[0], (0, 1, 2, 3)), editor, scaled=True)
+    k = _source(Factor(product.inputs[1], (0, 1, 3, 2)), editor, scaled=True)
+    v = _source(Factor(mixing.inputs[1], (0, 1, 2, 3)), editor, scaled=False)
     piece = Attention(
         anchor=softmax,
         x=q.value,
@@ -133,13 +133,13 @@ def _scores(value: ir.Value, editor: Editor) -> tuple[Any, float, ir.Value | Non
     """The product of Q and K, its factor, and the mask that is added to it."""
     add = _absorbable(value, editor, ("Add",))
     for scores, mask in (add.inputs, add.inputs[::-1]) if add else [(value, None)]:
-        scaled = _unscaled(Operand(scores, ()), editor) or Operand(scores, ())
+        scaled = _unscaled(Factor(scores, ()), editor) or Factor(scores, ())
         if product := _absorbable(scaled.value, editor, ("MatMul",)):
             return product, scaled.factor, mask
     raise Refused("its scores are not a scaled product plus a mask, or they are needed elsewhere")
 
 
-def _source(operand: Operand, editor: Editor, scaled: bool) -> Operand:
+def _source(operand: Factor, editor: Editor, scaled: bool) -> Factor:
     """The earliest form of an operand that the kernel can read in place."""
     forms = [operand]
     while earlier := _untransposed(forms[-1], editor) or (scaled and _unscaled(forms[-1], editor)):
@@ -150,20 +150,20 @@ def _source(operand: Operand, editor: Editor, scaled: bool) -> Operand:
     raise Refused("its keys are stored transposed")
 
 
-def _unscaled(operand: Operand, editor: Editor) -> Operand | None:
+def _unscaled(operand: Factor, editor: Editor) -> Factor | None:
     node, facts = _absorbable(operand.value, editor, SCALINGS), editor.facts
     if not node:
         return None
     for value, factor in [node.inputs] if op(node) == "Div" else (node.inputs, node.inputs[::-1]):
         number, same_shape = _number(factor, editor), facts[value].shape == facts[operand.value].shape
         if number and same_shape and is_moderate(number):
-            return Operand(
+            return Factor(
                 value, operand.order, operand.factor * (1 / number if op(node) == "Div" else number)
             )
     return None
 
 
-def _untransposed(operand: Operand, editor: Editor) -> Operand | None:
+def _untransposed(operand: Factor, editor: Editor) -> Factor | None:
     """Behind a Transpose, or behind one of the last two axes for which the leading ones were flattened."""
     if node := editor.producer(operand.value, ("Transpose",)):
         value, axes = node.inputs[0], permutation(node, 4)
@@ -171,13 +171,13 @@ def _untransposed(operand: Operand, editor: Editor) -> Operand | None:
         unflatten = editor.producer(operand.value, ("Reshape",))
         swap = unflatten and editor.producer(unflatten.inputs[0], ("Transpose",))
         flatten = swap and editor.producer(swap.inputs[0], ("Reshape",))
-        if not flatten or attribute(swap, "perm") not in ([0, 2, 1], (0, 2, 1)):
+        if not flatten or not swap or attribute(swap, "perm") not in ([0, 2, 1], (0, 2, 1)):
             return None
         value, axes = flatten.inputs[0], (0, 1, 3, 2)
         before, flat, after = (editor.facts[v].shape or () for v in (value, swap.inputs[0], operand.value))
         if len(before) != 4 or flat[1:] != before[2:] or after != tuple(before[axis] for axis in axes):
             return None
-    return Operand(value, tuple(operand.order[axes.index(axis)] for axis in range(4)), operand.factor)
+    return Factor(known(value), tuple(operand.order[axes.index(axis)] for axis in range(4)), operand.factor)
 
 
 def _absorbable(value: ir.Value, editor: Editor, ops: tuple[str, ...]) -> Any:

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+from numpy.typing import ArrayLike
 
 from ..ops.graphs import opset_of, subgraphs
 from ..ops.names import Names
 from ..ops.schema import DOMAIN, Operator
-from .analysis.fact import RESHAPES, Fact, attribute, holds, op
+from .analysis.fact import RESHAPES, Fact, attribute, holds, known, op
 from .analysis.inference import Facts
 from .analysis.sizes import Shape
 from .declarations import misleads
@@ -34,31 +35,33 @@ class Editor:
         """The original nodes that are left when their turn comes."""
         return (node for node in self.order if node.graph is not None)
 
-    def producer(self, value: ir.Value | None, ops: Collection[str]) -> Any:
+    def producer(self, value: ir.Value | None, ops: Collection[str]) -> ir.Node | None:
         node = value and value.producer()
         return node if node in self.order and op(node) in ops else None
 
-    def sole_reader(self, value: ir.Value, ops: Collection[str], *, ignoring: Collection[str] = ()) -> Any:
+    def sole_reader(
+        self, value: ir.Value, ops: Collection[str], *, ignoring: Collection[str] = ()
+    ) -> ir.Node | None:
         """The one node that needs `value`, if it is one of `ops` and lies in the same graph."""
         readers = [node for node, _ in value.uses() if op(node) not in ignoring]
         if len(readers) != 1 or value.is_graph_output() or readers[0].graph is not value.graph:
             return None
         return readers[0] if readers[0] in self.order and op(readers[0]) in ops else None
 
-    def upstream(self, value: Any, ops: Collection[str] = RESHAPES) -> Iterator[ir.Value]:
+    def upstream(self, value: ir.Value, ops: Collection[str] = RESHAPES) -> Iterator[ir.Value]:
         """The values that `value` is made from by a short chain of `ops`, nearest first."""
         for _ in range(MAX_CHAIN):
             if (node := self.producer(value, ops)) is None:
                 return
-            value = node.inputs[0]
+            value = known(node.inputs[0])
             yield value
 
     def downstream(
-        self, value: ir.Value, ops: Collection[str] = RESHAPES, **options: Any
+        self, value: ir.Value, ops: Collection[str] = RESHAPES, ignoring: Collection[str] = ()
     ) -> Iterator[ir.Value]:
         """The values that a short chain of `ops` makes of `value`, while nothing else reads any."""
         for _ in range(MAX_CHAIN):
-            if (node := self.sole_reader(value, ops, **options)) is None:
+            if (node := self.sole_reader(value, ops, ignoring=ignoring)) is None:
                 return
             value = node.outputs[0]
             yield value
@@ -113,7 +116,7 @@ class Editor:
 class Splice:
     """Inserts the nodes of one replacement before `place`, and hands them the old values' readers."""
 
-    def __init__(self, editor: Editor, place: Any, name: str) -> None:
+    def __init__(self, editor: Editor, place: ir.Node, name: str) -> None:
         self.editor, self.facts = editor, editor.facts
         self._place, self._name = place, name
         self._nodes: list[ir.Node] = []
@@ -153,7 +156,7 @@ class Splice:
 
     def ahead_of_readers(self, operator: Operator, x: ir.Value, constant: ir.Value, result: Fact) -> ir.Value:
         """Adds a node of ours that other pieces in this graph may read too."""
-        node, graph = ir.node(operator.name, [x, constant], domain=DOMAIN), self._place.graph
+        node, graph = ir.node(operator.name, [x, constant], domain=DOMAIN), known(self._place.graph)
         node.name = self.editor.names.for_node(f"{self._name}/{operator.name}")
         node.outputs[0].name = self.editor.names.for_value(f"{node.name}_output")
         producer = x.producer()
@@ -165,10 +168,10 @@ class Splice:
         self._nodes.append(node)
         return node.outputs[0]
 
-    def constant(self, role: str, array: Any, dtype: Any = ir.DataType.INT64) -> ir.Value:
+    def constant(self, role: str, array: ArrayLike, dtype: ir.DataType = ir.DataType.INT64) -> ir.Value:
         return self.editor.array(f"{self._name}.{role}", np.asarray(array).astype(dtype.numpy(), order="C"))
 
-    def cast(self, value: ir.Value, dtype: Any) -> ir.Value:
+    def cast(self, value: ir.Value, dtype: ir.DataType) -> ir.Value:
         return value if self.facts[value].dtype == dtype else self.standard("Cast", value, to=int(dtype))
 
     def shaped(self, value: ir.Value, shape: Shape | None) -> ir.Value:
@@ -223,19 +226,20 @@ class Splice:
         if not swap or len(order := attribute(swap, "perm", ())) < 3 or order[0] == 0:
             return value
         self._retired.append(value)
-        return self.standard("Transpose", self.cast(swap.inputs[0], self.facts[value].dtype), perm=order)
+        cast_first = self.cast(known(swap.inputs[0]), known(self.facts[value].dtype))
+        return self.standard("Transpose", cast_first, perm=order)
 
     def _insert(self, node: ir.Node, hint: str) -> ir.Node:
         for value in node.outputs:
             value.name = self.editor.names.for_value(f"{self._name}/{hint}_output")
-        self._place.graph.insert_before(self._place, node)
+        known(self._place.graph).insert_before(self._place, node)
         self._nodes.append(node)
         return node
 
 
-def other_input(node: ir.Node, value: ir.Value) -> Any:
+def other_input(node: ir.Node, value: ir.Value) -> ir.Value:
     """Of a node with two inputs."""
-    return node.inputs[node.inputs[0] is value]
+    return known(node.inputs[node.inputs[0] is value])
 
 
 def label(node: ir.Node) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..ops.schema import MAX_RANK, OLDEST_BFLOAT16_OPSET
-from .analysis.fact import FLOATS, SMALL, op
+from .analysis.fact import FLOATS, SMALL, known, op
 from .analysis.rounding import cancels, representable
 from .analysis.sizes import broadcast, count
 from .editor import MAX_CHAIN, Editor, Splice, other_input
@@ -36,9 +36,9 @@ class Piece(ABC):
     precision: str = "full"
 
     @property
-    def place(self) -> Any:
+    def place(self) -> ir.Node:
         """The node that the new ones go before."""
-        return self.output.producer()
+        return known(self.output.producer())
 
     @abstractmethod
     def emit(self, splice: Splice) -> None: ...
@@ -81,9 +81,11 @@ class Step(NamedTuple):
     output: ir.Value
 
 
-def next_step(value: ir.Value, editor: Editor, ops: tuple[str, str], **options: Any) -> Step | None:
+def next_step(
+    value: ir.Value, editor: Editor, ops: tuple[str, str], ignoring: Collection[str] = ()
+) -> Step | None:
     """What alone reads `value`, if it is one of `SCALINGS` or `SHIFTS`. A Div or Sub is turned round."""
-    node = editor.sole_reader(value, ops, **options)
+    node = editor.sole_reader(value, ops, ignoring=ignoring)
     if node is None:
         return None
     other = other_input(node, value)
@@ -98,7 +100,7 @@ def next_step(value: ir.Value, editor: Editor, ops: tuple[str, str], **options: 
     return None if shape is None else Step(operand, shape, node.outputs[0])
 
 
-def operand_of(value: ir.Value, editor: Editor) -> Any:
+def operand_of(value: ir.Value, editor: Editor) -> np.ndarray | ir.Value:
     fact = editor.facts[value]
     if isinstance(fact.fill, int | float):
         return np.array(fact.fill, np.float64)

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import asdict, dataclass, field
-from typing import Any
 
 NORM_KINDS = ("layer_norm", "rms_norm", "group_norm", "instance_norm")
 KINDS = (*NORM_KINDS, "linear", "attention", "reduce_dot")
@@ -45,6 +44,6 @@ class Report:
         """How many pieces of each kind were replaced."""
         return dict(Counter(replacement.kind for replacement in self.replacements))
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         """The report as data that `json.dumps` accepts."""
         return {"counts": self.counts, **asdict(self)}

@@ -102,6 +102,13 @@ class Pointer:
         value = lift(value, self.arithmetic, lanes)
         return narrow(value, self.dtype) if self._is_half else value
 
+    def fetch_add(self, amount: int) -> Value:
+        """Atomic. It gives the old value."""
+        address = builder().inttoptr(
+            builder().ptrtoint(self.address.node, INT64.llvm), INT64.llvm.as_pointer()
+        )
+        return Value(builder().atomic_rmw("add", address, INT64.llvm(amount), "seq_cst"))
+
     def clear(self, elements: Number) -> None:
         arguments = [self.address.node, INT32.llvm(0), lift(elements * self.dtype.size).node]
         call_named("memset", POINTER, arguments)

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from ..support.errors import OnnxNormError
 from .bodies import define
-from .schema import DOMAIN, LAYER_NORM, OPERATORS, Role
+from .schema import DOMAIN, LAYER_NORM, OPERATORS, Role, Setting
 
 
 def add_node(
@@ -20,7 +20,7 @@ def add_node(
     outputs: Sequence[str | None],
     *,
     name: str | None = None,
-    **attributes: Any,
+    **attributes: Setting | Sequence[int],
 ) -> None:
     """Adds one of our operators to the main graph, with the function that lets it run without the plugin.
 

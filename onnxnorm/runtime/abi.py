@@ -9,7 +9,7 @@ MAX_INPUTS = max(len(operator.inputs) for operator in OPERATORS.values())
 MESSAGE_BYTES = 1024
 
 
-class Input(Structure):
+class TensorRef(Structure):
     _fields_ = (("data", c_void_p), ("rank", c_int64), ("dims", c_void_p))  # the rank may be ABSENT
 
 
@@ -27,7 +27,7 @@ class Call(Structure):
         ("caller", c_void_p),
         ("parallel_for", c_void_p),  # with `context`, a jit.Pool
         ("context", c_void_p),
-        ("inputs", Input * MAX_INPUTS),
+        ("inputs", TensorRef * MAX_INPUTS),
         ("scratch", c_void_p),  # the operator's own: what it has to free
         ("message", c_char * MESSAGE_BYTES),  # why it failed
     )

@@ -63,7 +63,7 @@ def describe_dims(dims: Mapping[str, int]) -> str:
     return ", ".join(f"{name}={size}" for name, size in dims.items())
 
 
-class Signature:
+class Interface:
     """A model's inputs. It holds nothing else of the model."""
 
     def __init__(self, model: ir.Model) -> None:

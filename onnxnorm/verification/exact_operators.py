@@ -7,13 +7,13 @@ import numpy as np
 from numpy import ndarray as Array
 from onnx.reference.op_run import OpRun
 
-Formula = Callable[..., tuple[Array, ...]]
+Evaluator = Callable[..., tuple[Array, ...]]
 
 EXACT_OPERATORS: list[type[OpRun]] = []
 
 
-def _operator(*names: str) -> Callable[[Formula], Formula]:
-    def register(formula: Formula) -> Formula:
+def _operator(*names: str) -> Callable[[Evaluator], Evaluator]:
+    def register(formula: Evaluator) -> Evaluator:
         def run(self: OpRun, *inputs: Array, **attributes: object) -> tuple[Array, ...]:
             return formula(*inputs, **attributes)[: len(self.onnx_node.output)]
 

@@ -13,7 +13,7 @@ from ..files import StrPath, fits_one_file, load
 from ..ops.graphs import all_nodes, is_random, our_operator
 from ..support.errors import OnnxNormError, explained
 from ..trials.comparison import BOUNDS, Judge, Results, is_informative, severity
-from ..trials.inputs import CannotGuessError, GivenInputs, Signature
+from ..trials.inputs import CannotGuessError, GivenInputs, Interface
 from ..trials.sessions import Outputs, RunError, Session, session_options
 from .branches import along, routes
 from .excerpts import names
@@ -72,7 +72,7 @@ class _Verifier:
         self._source = "generated inputs" if request.inputs is None else "the given inputs"
         self._original, self._converted = load(a), load(b)
         _require_same_interface(self._original, self._converted)
-        self._signature = Signature(self._original)
+        self._signature = Interface(self._original)
         nodes = list(all_nodes(self._converted))
         self._ours = list(filter(our_operator, nodes))
         name_nodes(self._ours)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..support.errors import OnnxNormError
 from ..trials.guesses import CACHE_SWITCH, Scale, is_padding_mask, kind_of_dimension
-from ..trials.inputs import CannotGuessError, GivenInputs, Sample, Signature, read_inputs
+from ..trials.inputs import CannotGuessError, GivenInputs, Interface, Sample, read_inputs
 from ..trials.sessions import Feeds, Outputs, RunError, Session
 
 # Odd lengths reach the kernels' tails; the second serves models that only take a batch of one.
@@ -38,7 +38,7 @@ class Request:
     dims: Mapping[str, int] | None = None
     shapes: Mapping[str, Sequence[int]] | None = None
 
-    def samples(self, signature: Signature, scales: Sequence[Scale] = _SCALES) -> list[Sample]:
+    def samples(self, signature: Interface, scales: Sequence[Scale] = _SCALES) -> list[Sample]:
         given = read_inputs(self.inputs)
         return list(
             {
@@ -49,7 +49,7 @@ class Request:
 
 
 def run_trials(
-    session: Session, signature: Signature, request: Request, samples: list[Sample]
+    session: Session, signature: Interface, request: Request, samples: list[Sample]
 ) -> list[Trial]:
     """At least one. A sample that the user did not give is dropped if the original fails on it."""
     trials: list[Trial] = []
@@ -84,7 +84,7 @@ def shuffled(feeds: Feeds, seed: int) -> Feeds:
     return {name: random.permutation(array.ravel()).reshape(array.shape) for name, array in feeds.items()}
 
 
-def _other_uses(trial: Trial, signature: Signature) -> Iterator[Sample]:
+def _other_uses(trial: Trial, signature: Interface) -> Iterator[Sample]:
     feeds = trial.sample.feeds
     flags = [name for name, array in feeds.items() if array.dtype == bool and array.size == 1]
     changes = {
@@ -130,7 +130,7 @@ def _next_step(trial: Trial) -> dict[str, np.ndarray]:
     return step
 
 
-def _first_of_batch(feeds: Mapping[str, np.ndarray], signature: Signature) -> dict[str, np.ndarray]:
+def _first_of_batch(feeds: Mapping[str, np.ndarray], signature: Interface) -> dict[str, np.ndarray]:
     """Looking inside a model keeps all its values in memory, so that takes the smallest inputs."""
     shapes = {name: signature.inputs[name].shape for name in feeds}
     batched = [name for name, shape in shapes.items() if shape and isinstance(shape[0], str)]

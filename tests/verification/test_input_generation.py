@@ -5,14 +5,14 @@ import pytest
 
 from onnxnorm import OnnxNormError
 from onnxnorm.trials.guesses import Scale
-from onnxnorm.trials.inputs import Signature
+from onnxnorm.trials.inputs import Interface
 
 TEXT = "int64[batch, sequence] input_ids, int64[batch, sequence] attention_mask"
 
 
 def sample(inputs, body="y = Constant<value_float=1.0>()", initializers="", **chosen):
     text = f'<ir_version: 10, opset_import: ["": 18]> g ({inputs}) => (y) <{initializers}> {{ {body} }}'
-    return Signature(ir.from_onnx_text(text)).sample(Scale(batch=2, sequence=7), **chosen)
+    return Interface(ir.from_onnx_text(text)).sample(Scale(batch=2, sequence=7), **chosen)
 
 
 def test_token_ids_stay_within_their_table():

@@ -85,7 +85,9 @@ def parameters(expression: Expression) -> list[ir.Value]:
 class Expansion:
     """Follows a floating-point x of known shape through one graph, for as long as the algebra can."""
 
-    def __init__(self, x: ir.Value, graph: Any, facts: Facts, order: Mapping[ir.Node, int]) -> None:
+    def __init__(
+        self, x: ir.Value, graph: ir.Graph | None, facts: Facts, order: Mapping[ir.Node, int]
+    ) -> None:
         self._graph, self._facts, self._order = graph, facts, order
         self._x = x
         self._dtype = facts[x].dtype or ir.DataType.FLOAT

@@ -7,13 +7,15 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import onnx_ir as ir
 
 from .polynomial import Expression
 from .sizes import Shape
+
+T = TypeVar("T")
 
 SMALL = 1 << 16
 """Constants up to this many elements are read and computed with. Larger ones are read only to be packed."""
@@ -73,6 +75,12 @@ def holds(wide: ir.DataType | None, narrow: ir.DataType | None) -> bool:
     if wide not in FLOATS or narrow not in FLOATS:
         return False
     return wide == narrow or wide.itemsize > narrow.itemsize
+
+
+def known(thing: T | None) -> T:
+    """For what a sound model, or an earlier check, guarantees."""
+    assert thing is not None
+    return thing
 
 
 def read(tensor: ir.TensorProtocol) -> np.ndarray:

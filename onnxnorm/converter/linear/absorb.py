@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -11,7 +10,7 @@ from ...ops.schema import MAX_RANK
 from ..activations import activation_of
 from ..analysis.fact import RESHAPES, op
 from ..analysis.rounding import cancels, representable
-from ..analysis.sizes import alike, fits
+from ..analysis.sizes import Shape, alike, fits
 from ..editor import Editor, other_input
 from ..piece import SCALINGS, SHIFTS, Step, is_taken_back, next_step, operand_of
 from .layer import Linear
@@ -30,12 +29,14 @@ def _next_step(linear: Linear, editor: Editor, ops: tuple[str, str]) -> Step | N
     return None if rounds else next_step(linear.output, editor, ops)
 
 
-def _is_per_column(shape: Any, linear: Linear, editor: Editor) -> bool:
+def _is_per_column(shape: Shape | None, linear: Linear, editor: Editor) -> bool:
     rank = len(editor.facts[linear.output].shape or ())
     return fits(shape, (1,) * (rank - 1) + linear.weights.shape[1:])
 
 
-def shifted(linear: Linear, operand: Any, shape: Any, editor: Editor) -> Linear | None:
+def shifted(
+    linear: Linear, operand: np.ndarray | ir.Value, shape: Shape | None, editor: Editor
+) -> Linear | None:
     if not _is_affine(linear) or not _is_per_column(shape, linear, editor):
         return None
     if isinstance(operand, ir.Value):
@@ -51,7 +52,7 @@ def shifted(linear: Linear, operand: Any, shape: Any, editor: Editor) -> Linear 
     return _with_bias(linear, total)
 
 
-def _scaled(linear: Linear, factors: Any) -> Linear | None:
+def _scaled(linear: Linear, factors: np.ndarray | ir.Value) -> Linear | None:
     if not _is_affine(linear) or isinstance(factors, ir.Value) or isinstance(linear.bias, ir.Value):
         return None
     if (weights := linear.weights.scaled(factors)) is None:

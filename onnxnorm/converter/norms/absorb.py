@@ -9,12 +9,12 @@ import onnx_ir as ir
 
 from ...ops.schema import MAX_RANK
 from ..activations import activation_of
-from ..analysis.fact import holds, permutation
+from ..analysis.fact import holds, known, permutation
 from ..analysis.rounding import cancels, is_moderate, representable
 from ..analysis.sizes import Shape, alike, fits, is_static, may_fit
 from ..editor import Editor
 from ..piece import SCALINGS, SHIFTS, is_taken_back, next_step
-from .norm import Norm, Operand
+from .norm import Norm, Parameter
 from .regrouping import regroup
 
 
@@ -25,12 +25,12 @@ def simplified(norm: Norm) -> Norm:
     return replace(norm, **dict.fromkeys(idle))  # type: ignore[arg-type]
 
 
-def scaled(norm: Norm, data: Any, shape: Any) -> Norm | None:
-    return _folded(norm, "scale", data, shape, np.multiply, into=list(norm.operands))
+def scaled(norm: Norm, data: np.ndarray | ir.Value, shape: Shape | None) -> Norm | None:
+    return _folded(norm, "scale", data, known(shape), np.multiply, into=list(norm.operands))
 
 
-def shifted(norm: Norm, data: Any, shape: Any) -> Norm | None:
-    return _folded(norm, "bias", data, shape, np.add, into=["bias"] if norm.bias else [])
+def shifted(norm: Norm, data: np.ndarray | ir.Value, shape: Shape | None) -> Norm | None:
+    return _folded(norm, "bias", data, known(shape), np.add, into=["bias"] if norm.bias else [])
 
 
 def _folded(norm: Norm, name: str, data: Any, shape: Shape, combine: Any, into: list[str]) -> Norm | None:
@@ -41,7 +41,7 @@ def _folded(norm: Norm, name: str, data: Any, shape: Shape, combine: Any, into: 
         shape, norm.shape[-norm.sure_rank :]
     ):
         return None
-    new = Operand.of(data, shape, len(norm.shape))
+    new = Parameter.of(data, shape, len(norm.shape))
     changes: dict[str, Any] = {name: new}
     for old_name in into:
         old = norm.operands[old_name]
@@ -52,7 +52,7 @@ def _folded(norm: Norm, name: str, data: Any, shape: Shape, combine: Any, into: 
             combined = combine(old.data, new.data)
         if cancels(old.data, combined) if name == "bias" else not is_moderate(new.data):
             return None
-        changes[old_name] = Operand(combined, combined.shape)
+        changes[old_name] = Parameter(combined, combined.shape)
     if into and not all(representable(operand.data, norm.dtype) for operand in changes.values()):
         return None
     return simplified(replace(norm, **changes))
@@ -93,7 +93,7 @@ def _cast_pair(norm: Norm, editor: Editor) -> Norm | None:
         return None
     if narrow == norm.dtype or not (holds(norm.dtype, narrow) and holds(narrow, stored)):
         return None
-    if output is not norm.output and cast.inputs[0] is not norm.output:
+    if output is not norm.output and known(cast).inputs[0] is not norm.output:
         return None
     operands: dict[str, Any] = {}
     for name, (data, shape) in norm.operands.items():
@@ -103,7 +103,7 @@ def _cast_pair(norm: Norm, editor: Editor) -> Norm | None:
                 return None
         elif not representable(data, narrow, exactly=True):
             return None
-        operands[name] = Operand(data, shape)
+        operands[name] = Parameter(data, shape)
     return replace(norm, x=x, output=output, dtype=narrow, **operands)
 
 
@@ -125,10 +125,10 @@ def _transpose_pair(norm: Norm, editor: Editor) -> Norm | None:
         if not operand.is_constant and len(operand.axes) > 1:
             return None
         data = operand.data.transpose(back) if operand.is_constant else operand.data
-        operands[name] = Operand(data, tuple(operand.shape[axis] for axis in back))
+        operands[name] = Parameter(data, tuple(operand.shape[axis] for axis in back))
     return replace(
         norm,
-        x=before.inputs[0],
+        x=known(before.inputs[0]),
         output=after.outputs[0],
         shape=tuple(norm.shape[axis] for axis in back),
         axes=frozenset(forth[axis] for axis in norm.axes),
@@ -161,20 +161,20 @@ def _reshape_pair(norm: Norm, editor: Editor) -> Norm | None:
     return None
 
 
-def _reshaped(operand: Operand, shape: Shape, new_shape: Shape) -> Operand | None:
+def _reshaped(operand: Parameter, shape: Shape, new_shape: Shape) -> Parameter | None:
     steady = regroup(shape, set(range(len(shape))) - operand.axes, new_shape)
     if steady is None:
         return None
     dims = [1 if axis in steady.axes else dim for axis, dim in enumerate(new_shape)]
     if not operand.is_constant:
         is_simple = steady.cut_axis is None and sum(not is_static((dim,)) for dim in dims) <= 1
-        return Operand(operand.data, tuple(dims)) if is_simple else None
+        return Parameter(operand.data, tuple(dims)) if is_simple else None
     if not is_static(tuple(dims)):
         return None
     if steady.cut_axis is None:
-        return Operand(operand.data.reshape(dims), tuple(dims))
+        return Parameter(operand.data.reshape(dims), tuple(dims))
     dims[steady.cut_axis] = steady.group
-    return Operand(operand.data.reshape(dims), tuple(dims)).repeated(
+    return Parameter(operand.data.reshape(dims), tuple(dims)).repeated(
         steady.cut_axis, new_shape[steady.cut_axis]
     )
 
@@ -192,7 +192,7 @@ def _residual(norm: Norm, editor: Editor) -> Norm | None:
     # The node takes the Add's place, so that it can hand the sum to any other reader.
     if not all(it.is_constant or it.data.producer() is None for it in norm.operands.values()):
         return None
-    return replace(norm, x=add.inputs[0], addends=(add.inputs[1],), sum=norm.x)
+    return replace(norm, x=known(add.inputs[0]), addends=(known(add.inputs[1]),), sum=norm.x)
 
 
 RULES: tuple[Callable[[Norm, Editor], Norm | None], ...] = (

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..analysis.algebra import REDUCTIONS, Deviation, Expansion, Moment, Term, X, mean, parameters
-from ..analysis.fact import op
+from ..analysis.fact import known, op
 from ..analysis.polynomial import ONE, Expression, atom, atoms, close, term, terms
 from ..analysis.sizes import broadcast
 from ..editor import Editor, label
@@ -50,7 +50,9 @@ class Search:
             found.insert(0, editor.unwidened(value))
             node = editor.producer(found[0], ("Mul", "Div", "Pow"))
             varying = (
-                {editor.unwidened(v) for v in node.inputs if editor.facts[v].fill is None} if node else ()
+                {editor.unwidened(v) for v in node.inputs if v and editor.facts[v].fill is None}
+                if node
+                else ()
             )
             value = next(iter(varying)) if len(varying) == 1 else None
         return found
@@ -87,10 +89,10 @@ class Search:
             return None
         norm = Norm(
             kind="layer_norm" if deviation.centred else "rms_norm",
-            anchor=value.producer(),  # type: ignore[arg-type]
+            anchor=known(value.producer()),
             x=x,
             output=value,
-            dtype=facts[value].dtype,
+            dtype=known(facts[value].dtype),
             shape=expansion.shape,
             is_ranked=facts[x].shape is not None,
             axes=deviation.axes,

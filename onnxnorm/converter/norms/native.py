@@ -13,7 +13,7 @@ from ..editor import Editor, label
 from ..piece import Refused, check_input, operand_of
 from ..report import Refusal
 from .absorb import simplified
-from .norm import Norm, Operand
+from .norm import Norm, Parameter
 
 _SHAPE_SLICING_OPSET = 15
 
@@ -81,7 +81,7 @@ def _with_operands(norm: Norm, editor: Editor, scale: Any, bias: Any, lay: Calla
             is_static(pair) and pair[0] not in (1, pair[1]) for pair in pairs
         ):
             raise Refused(f"its {name} does not fit its input")
-        operands[name] = Operand.of(operand_of(value, editor), shape, len(norm.shape))
+        operands[name] = Parameter.of(operand_of(value, editor), shape, len(norm.shape))
     return replace(norm, **operands)
 
 

@@ -9,13 +9,13 @@ import numpy as np
 import onnx_ir as ir
 
 from ...ops.schema import LAYER_NORM, arithmetic_dtype
-from ..analysis.fact import Fact
+from ..analysis.fact import Fact, known
 from ..analysis.sizes import Shape, alike, broadcast, is_static, padded
 from ..editor import Splice
 from ..piece import Piece
 
 
-class Operand(NamedTuple):
+class Parameter(NamedTuple):
     """A scale or a bias."""
 
     data: Any
@@ -24,7 +24,7 @@ class Operand(NamedTuple):
     """Of x's rank."""
 
     @classmethod
-    def of(cls, data: Any, shape: Shape, rank: int) -> Operand:
+    def of(cls, data: np.ndarray | ir.Value, shape: Shape, rank: int) -> Parameter:
         if isinstance(data, ir.Value):
             return cls(data, padded(shape, rank))
         shape = padded(shape if data.size != 1 else (), rank)
@@ -39,15 +39,15 @@ class Operand(NamedTuple):
         """Those along which it varies."""
         return {axis for axis, dim in enumerate(self.shape) if dim != 1}
 
-    def repeated(self, axis: int, length: int) -> Operand:
+    def repeated(self, axis: int, length: int) -> Parameter:
         """A constant with one element per group, given one per channel."""
         data = self.data.repeat(length // self.shape[axis], axis) if axis in self.axes else self.data
-        return Operand(data, data.shape)
+        return Parameter(data, data.shape)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Norm(Piece):
-    dtype: Any
+    dtype: ir.DataType
     """The node's type. Where x, an operand or the output has another, a Cast goes in between."""
     shape: Shape
     is_ranked: bool
@@ -58,8 +58,8 @@ class Norm(Piece):
     group: int = 1
     channel_axis: int | None = None
     """The axis that `group` cuts."""
-    scale: Operand | None = None
-    bias: Operand | None = None
+    scale: Parameter | None = None
+    bias: Parameter | None = None
     activation: str = "none"
     addends: tuple[ir.Value, ...] = ()
     """What is added to x first."""
@@ -70,7 +70,7 @@ class Norm(Piece):
     """Operators and operands that were woven into the norm, but which the node cannot take."""
 
     @property
-    def operands(self) -> dict[str, Operand]:
+    def operands(self) -> dict[str, Parameter]:
         return {name: operand for name, operand in (("scale", self.scale), ("bias", self.bias)) if operand}
 
     @property
@@ -83,9 +83,9 @@ class Norm(Piece):
         return [value for value in (self.sum, self.mean, self.inverse_deviation) if value is not None]
 
     @property
-    def place(self) -> Any:
+    def place(self) -> ir.Node:
         """Before any reader of a side output."""
-        return (self.side_outputs or [self.output])[0].producer()
+        return known((self.side_outputs or [self.output])[0].producer())
 
     def emit(self, splice: Splice) -> None:
         x, *addends = (splice.cast(value, self.dtype) for value in (self.x, *self.addends))
@@ -133,7 +133,7 @@ class Norm(Piece):
         self._emit_statistics(splice, results)
         for old, new in ((self.output, y), (self.sum, results.get("Sum", x))):
             if old is not None:
-                splice.stand_in(old, splice.cast(new, splice.facts[old].dtype))
+                splice.stand_in(old, splice.cast(new, known(splice.facts[old].dtype)))
 
     def _with_operands(self, x: Fact) -> Fact:
         shapes = (operand.shape for operand in self.operands.values())
@@ -177,10 +177,10 @@ class Norm(Piece):
         flat = {self.mean: results["Mean"]}
         if self.inverse_deviation is not None:
             variance = results["Variance"]
-            epsilon = splice.constant("epsilon", self.epsilon, splice.facts[variance].dtype)
+            epsilon = splice.constant("epsilon", self.epsilon, known(splice.facts[variance].dtype))
             deviation = splice.standard("Sqrt", splice.standard("Add", variance, epsilon))
             flat[self.inverse_deviation] = splice.standard("Reciprocal", deviation)
         for old, new in flat.items():
             if old is not None:
                 shaped = splice.standard("Reshape", new, shape, allowzero=1)
-                splice.stand_in(old, splice.cast(shaped, splice.facts[old].dtype))
+                splice.stand_in(old, splice.cast(shaped, known(splice.facts[old].dtype)))

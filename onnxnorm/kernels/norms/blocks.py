@@ -35,7 +35,7 @@ from ...jit import (
     whole_vectors,
 )
 from ..axes import Axes, Broadcast, Strides
-from .plan import MAX_SLOTS, UNROLL, Piece, Plan
+from .plan import MAX_SLOTS, UNROLL, Chunk, Plan
 
 CACHE_BYTES = 16 << 20
 LONG_RUN = 128  # elements, from which aligning the stores repays one more vector
@@ -99,9 +99,9 @@ class Block(ABC):
 
     def elements(self, once: bool = True) -> Iterator[Site]:
         """Unless each must be visited just `once`, vectors may overlap."""
-        for _, pieces in self._slices():
-            for piece in pieces:
-                yield from self._sites(piece, once)
+        for _, chunks in self._slices():
+            for chunk in chunks:
+                yield from self._sites(chunk, once)
 
     def sums(self, count: int, terms: Terms) -> list[Pointer]:
         """Per-set sums of each of the terms, which are one or two."""
@@ -113,24 +113,24 @@ class Block(ABC):
         def of_slice(index: Number) -> list[Pointer]:
             return [first + (index * count + term) * padded for term in range(count)]
 
-        for index, pieces in self._slices():
+        for index, chunks in self._slices():
             totals = of_slice(index)
             for lanes in whole_vectors(count * padded, self.wide):
                 totals[0][lanes] = 0
-            for piece in pieces:
-                self._add(piece, terms, totals)
+            for chunk in chunks:
+                self._add(chunk, terms, totals)
         totals = of_slice(0)
         for index in loop(1, plan.slices):
             for lanes in whole_vectors(count * padded, self.wide):
                 totals[0][lanes] += of_slice(index)[0][lanes]
         return totals
 
-    def _slices(self) -> Iterator[tuple[Value, Iterator[Piece]]]:
+    def _slices(self) -> Iterator[tuple[Value, Iterator[Chunk]]]:
         plan = self.plan
-        share = ceil_div(plan.pieces, plan.slices)
+        share = ceil_div(plan.chunks, plan.slices)
         for index in parallel(plan.resources.pool, plan.slices, lift(True)):
-            numbers = loop(index * share, minimum((index + 1) * share, plan.pieces))
-            yield index, (plan.piece(number, self.origin, self.strand + index) for number in numbers)
+            numbers = loop(index * share, minimum((index + 1) * share, plan.chunks))
+            yield index, (plan.chunk(number, self.origin, self.strand + index) for number in numbers)
 
     def anticipate(self, at: Site, pointer: Pointer, busy: bool = False) -> None:
         """Prefetches the next block. For a large one that pays only if arithmetic keeps the core `busy`."""
@@ -156,10 +156,10 @@ class Block(ABC):
         """The reverse of `save`."""
 
     @abstractmethod
-    def _sites(self, piece: Piece, once: bool) -> Iterator[Site]: ...
+    def _sites(self, chunk: Chunk, once: bool) -> Iterator[Site]: ...
 
     @abstractmethod
-    def _add(self, piece: Piece, terms: Terms, totals: list[Pointer]) -> None: ...
+    def _add(self, chunk: Chunk, terms: Terms, totals: list[Pointer]) -> None: ...
 
 
 class Along(Block):
@@ -180,27 +180,27 @@ class Along(Block):
             at.prefetch(output + WRITE_AHEAD, level=1)
         super().write(at, output, value, past_cache)
 
-    def _runs(self, piece: Piece) -> Iterator[tuple[Strides, Strides]]:
-        for row in loop(piece.rows):
-            yield piece.origin.after(row, self.plan.rows.strides), self.known or self.plan.run.strides
+    def _runs(self, chunk: Chunk) -> Iterator[tuple[Strides, Strides]]:
+        for row in loop(chunk.rows):
+            yield chunk.origin.after(row, self.plan.rows.strides), self.known or self.plan.run.strides
 
-    def _sites(self, piece: Piece, once: bool, aligned: bool = True) -> Iterator[Site]:
+    def _sites(self, chunk: Chunk, once: bool, aligned: bool = True) -> Iterator[Site]:
         """If `aligned`, a long run starts with a short vector, so that no store straddles two cache lines."""
         dtype = self.plan.dtype
-        for origin, strides in self._runs(piece):
+        for origin, strides in self._runs(chunk):
             offsets = origin.opaque()
-            head = select(piece.length >= LONG_RUN, -lift(offsets.dense) & lanes_of(dtype) - 1, 0)
-            for lanes in vectors(piece.length, dtype, UNROLL, head if aligned else None, once):
-                yield Site(lanes, offsets, strides, 0, piece.strand)
+            head = select(chunk.length >= LONG_RUN, -lift(offsets.dense) & lanes_of(dtype) - 1, 0)
+            for lanes in vectors(chunk.length, dtype, UNROLL, head if aligned else None, once):
+                yield Site(lanes, offsets, strides, 0, chunk.strand)
 
-    def _add(self, piece: Piece, terms: Terms, totals: list[Pointer]) -> None:
-        for total, part in zip(totals, self._piece_sums(piece, len(totals), terms), strict=True):
+    def _add(self, chunk: Chunk, terms: Terms, totals: list[Pointer]) -> None:
+        for total, part in zip(totals, self._chunk_sums(chunk, len(totals), terms), strict=True):
             total[0] += part.to(self.wide)
 
-    def _piece_sums(self, piece: Piece, count: int, terms: Terms) -> list[Value]:
+    def _chunk_sums(self, chunk: Chunk, count: int, terms: Terms) -> list[Value]:
         dtype, width = self.plan.dtype, lanes_of(self.plan.dtype)
         sums = {n: [Variable(lift(0, dtype, n)) for _ in range(count)] for n in (UNROLL * width, width)}
-        for at in self._sites(piece, once=True, aligned=False):
+        for at in self._sites(chunk, once=True, aligned=False):
             for running, term in zip(sums[at.lanes.width], terms(at), strict=True):
                 running.value += at.lanes.only(term)
         return [
@@ -210,7 +210,7 @@ class Along(Block):
 
 
 class SmallAlong(Along):
-    """A set of one piece, such as a transformer's row. All that is known of it stays in registers."""
+    """A set of one chunk, such as a transformer's row. All that is known of it stays in registers."""
 
     @property
     def wide(self) -> DType:
@@ -221,7 +221,7 @@ class SmallAlong(Along):
 
     def sums(self, count: int, terms: Terms) -> list[Pointer]:
         totals = [self.per_set() for _ in range(count)]
-        for total, value in zip(totals, self._piece_sums(self._whole, count, terms), strict=True):
+        for total, value in zip(totals, self._chunk_sums(self._whole, count, terms), strict=True):
             total[0] = value
         return totals
 
@@ -229,15 +229,15 @@ class SmallAlong(Along):
         at.prefetch(pointer + self.plan.sets.strides.dense, level=1)
 
     @property
-    def _whole(self) -> Piece:
-        return Piece(self.origin, self.plan.rows.size, self.plan.run.size, self.strand)
+    def _whole(self) -> Chunk:
+        return Chunk(self.origin, self.plan.rows.size, self.plan.run.size, self.strand)
 
 
 class Row(SmallAlong):
     """A small set that is one run."""
 
-    def _runs(self, piece: Piece) -> Iterator[tuple[Strides, Strides]]:
-        yield piece.origin, self.known or self.plan.run.strides
+    def _runs(self, chunk: Chunk) -> Iterator[tuple[Strides, Strides]]:
+        yield chunk.origin, self.known or self.plan.run.strides
 
 
 class Across(Block):
@@ -276,27 +276,27 @@ class Across(Block):
                         values[slot] = total.value
         return totals
 
-    def _sites(self, piece: Piece, once: bool) -> Iterator[Site]:
-        for row in loop(piece.rows):
+    def _sites(self, chunk: Chunk, once: bool) -> Iterator[Site]:
+        for row in loop(chunk.rows):
             for lanes in vectors(self.count, self.plan.dtype, UNROLL, once=once):
-                yield self._site(piece, row, lanes)
+                yield self._site(chunk, row, lanes)
 
-    def _add(self, piece: Piece, terms: Terms, totals: list[Pointer]) -> None:
+    def _add(self, chunk: Chunk, terms: Terms, totals: list[Pointer]) -> None:
         for lanes in vectors(self.count, self.plan.dtype, UNROLL):
             sums = [Variable(lift(0, self.plan.dtype, lanes.width)) for _ in totals]
-            for row in loop(piece.rows):
-                for running, term in zip(sums, terms(self._site(piece, row, lanes)), strict=True):
+            for row in loop(chunk.rows):
+                for running, term in zip(sums, terms(self._site(chunk, row, lanes)), strict=True):
                     running.value += term
             for total, running in zip(totals, sums, strict=True):
                 total[lanes._replace(mask=None)] += lanes.only(running.value).to(self.wide)
 
-    def _site(self, piece: Piece, row: Value, lanes: Lanes) -> Site:
+    def _site(self, chunk: Chunk, row: Value, lanes: Lanes) -> Site:
         return Site(
             lanes,
-            piece.origin.after(row, self.plan.rows.strides),
+            chunk.origin.after(row, self.plan.rows.strides),
             self.plan.sets.strides,
             lanes,
-            piece.strand,
+            chunk.strand,
         )
 
 
@@ -311,7 +311,7 @@ class Usual(NamedTuple):
 
 def blocks(plan: Plan, usual: Sequence[Usual] = ()) -> Iterator[Block]:
     """Runs over all sets, in parallel. The loop's body is written once for each kind of block."""
-    is_small = plan.pieces == 1
+    is_small = plan.chunks == 1
     suits = {Along: ~is_small, SmallAlong: is_small, Row: is_small & (plan.rows.size == 1)}
     kinds: list[tuple[type[Along], Strides | None]] = [(Along, None), (SmallAlong, None)]
     choice = select(is_small, 1, 0)

@@ -24,13 +24,13 @@ from ..activations import ACTIVATIONS, COSTLY
 from ..axes import Axes, Strides
 from ..resources import Resources
 from .blocks import Along, Block, Row, Site, SmallAlong, Usual, blocks, exceeds_cache
-from .plan import PIECE, Plan
+from .plan import CHUNK, Plan
 from .tally import Tally, finish
 
 MAX_ATTEMPTS = 4  # a constant set needs three to land on its value exactly
 
 
-class Norm(NamedTuple):
+class NormJob(NamedTuple):
     """What the forward and backward passes share. Any pointer but `x` may be null."""
 
     axes: Axes
@@ -76,7 +76,7 @@ class Standardiser(NamedTuple):
 
 def layer_norm(
     resources: Resources,
-    norm: Norm,
+    norm: NormJob,
     bias: Pointer,
     residual: Pointer,
     y: Pointer,
@@ -120,7 +120,7 @@ def layer_norm(
 
 
 def layer_norm_grad(
-    resources: Resources, norm: Norm, dy: Pointer, dx: Pointer, dscale: Pointer, dbias: Pointer
+    resources: Resources, norm: NormJob, dy: Pointer, dx: Pointer, dscale: Pointer, dbias: Pointer
 ) -> None:
     """`dscale` and `dbias` follow the axes' first and second strides, even where there is no Scale."""
     x, past_cache = norm.x, exceeds_cache(norm.axes, dx)
@@ -170,8 +170,8 @@ def _measure(block: Block, source: Callable[[Site], Value], center: Value, momen
     """
     shift, offset, variance = moments
     per_element = 1 / block.plan.set_size.to(block.wide)
-    # Many pieces average their rounding away, so a large set can stand more cancellation.
-    slack = select(block.plan.set_size > PIECE, 8.0, 1.0).to(block.wide)
+    # Many chunks average their rounding away, so a large set can stand more cancellation.
+    slack = select(block.plan.set_size > CHUNK, 8.0, 1.0).to(block.wide)
     for i in block.slots():
         shift[i] = 0
 
@@ -196,7 +196,7 @@ def _measure(block: Block, source: Callable[[Site], Value], center: Value, momen
                     again.value = True
 
 
-def _given_or_measured(block: Block, norm: Norm) -> Moments:
+def _given_or_measured(block: Block, norm: NormJob) -> Moments:
     moments, center = Moments.of(block), lift(norm.center)
     for i in block.slots():
         moments.shift[i] = moments.offset[i] = moments.variance[i] = 0

@@ -1,7 +1,7 @@
 """Plans a walk over a tensor, set by set, whichever axes the sets lie along.
 
 Vectors always lie on the contiguous axis: *along* a set if that axis is summed, else *across* the sets.
-A set is cut into pieces small enough to sum in float32, and their sums are added in float64. The cuts depend
+A set is cut into chunks small enough to sum in float32, and their sums are added in float64. The cuts depend
 on the shape alone, so results do not depend on the number of threads.
 """
 
@@ -29,8 +29,8 @@ from ...jit import (
 from ..axes import Axes, Axis, Strides
 from ..resources import Resources
 
-PIECE = 4096  # elements of one set that vectors along it add up at a time
-PIECE_ROWS = 16  # and that vectors across the sets do
+CHUNK = 4096  # elements of one set that vectors along it add up at a time
+CHUNK_ROWS = 16  # and that vectors across the sets do
 MAX_SLOTS = 1024  # sets side by side
 ACROSS_BYTES = 256 << 10  # their size: they are read twice, the second time from the cache
 MAX_SPAN = 128  # longer runs fill vectors well enough without pooling
@@ -40,7 +40,7 @@ MAX_SLICES = 64
 UNROLL = 4
 
 
-class Piece(NamedTuple):
+class Chunk(NamedTuple):
     origin: Strides
     rows: Value
     length: Value
@@ -68,17 +68,17 @@ class Plan:
         slot_size = self.summed.size()
         self.set_size, self._size = slot_size * self.span, slot_size * self.kept.size()
 
-        self._piece_rows = select(self.across, PIECE_ROWS, PIECE // minimum(self.run.size, PIECE))
-        self._run_cuts = ceil_div(self.run.size, PIECE)
-        self._row_cuts = ceil_div(self.rows.size, self._piece_rows)
-        self.pieces = self._run_cuts * self._row_cuts * self.summed.size(2)
+        self._chunk_rows = select(self.across, CHUNK_ROWS, CHUNK // minimum(self.run.size, CHUNK))
+        self._run_cuts = ceil_div(self.run.size, CHUNK)
+        self._row_cuts = ceil_div(self.rows.size, self._chunk_rows)
+        self.chunks = self._run_cuts * self._row_cuts * self.summed.size(2)
 
         fitting = select(self.across, self._slots_in_cache(slot_size), ceil_div(TASK, slot_size))
         self._batch_slots = minimum(fitting, self.sets.size)
         self._batch_size = self._batch_slots * slot_size
         self._set_cuts = ceil_div(self.sets.size, self._batch_slots)
         self._batches = self._set_cuts * self.kept.size(1)
-        shared = clamp(self._batch_size // (2 * TASK), 1, minimum(self.pieces, MAX_SLICES))
+        shared = clamp(self._batch_size // (2 * TASK), 1, minimum(self.chunks, MAX_SLICES))
         self.slices = select(self._batches < FEW_BATCHES, shared, 1)
         self._per_task = ceil_div(TASK, self._batch_size)
         if most_strands is not None:
@@ -104,14 +104,14 @@ class Plan:
                 )
                 yield task, origin, minimum(self.sets.size - first, self._batch_slots)
 
-    def piece(self, number: Value, origin: Strides, strand: Value) -> Piece:
+    def chunk(self, number: Value, origin: Strides, strand: Value) -> Chunk:
         outer = number // self._run_cuts
-        start, row = number % self._run_cuts * PIECE, outer % self._row_cuts * self._piece_rows
+        start, row = number % self._run_cuts * CHUNK, outer % self._row_cuts * self._chunk_rows
         origin = origin.after(start, self.run.strides).after(row, self.rows.strides)
-        return Piece(
+        return Chunk(
             self.summed.locate(outer // self._row_cuts, 2, origin),
-            minimum(self.rows.size - row, self._piece_rows),
-            minimum(self.run.size - start, PIECE),
+            minimum(self.rows.size - row, self._chunk_rows),
+            minimum(self.run.size - start, CHUNK),
             strand,
         )
 

@@ -15,7 +15,7 @@ BLOCK_BYTES = 32 << 10
 PAIRED_ROWS = 4  # a flatter tile would not repay working out the terms
 
 
-class Step(NamedTuple):
+class MicroStep(NamedTuple):
     """Adds to a sum the products of some words of a row and of a vector of columns."""
 
     words: int
@@ -36,13 +36,13 @@ def _paired(total: Value, x: Sequence[Value], w: Sequence[Value]) -> Value:
     return dot_pairs(total, left, right)
 
 
-PLAIN, PAIRED = Step(1, _plain), Step(2, _paired)
+PLAIN, PAIRED = MicroStep(1, _plain), MicroStep(2, _paired)
 
 
 class MicroKernel(NamedTuple):
     rows: int
     vectors: int
-    steps: tuple[Step, ...] = (PLAIN,)
+    steps: tuple[MicroStep, ...] = (PLAIN,)
     """One pass of a whole tile's loop. The words that are left over take plain steps."""
     dtype: DType = FLOAT32
     """Of the results."""
@@ -95,7 +95,7 @@ class MicroKernel(NamedTuple):
         """Whether a tile of so many rows takes the paired steps."""
         return bool(self.pairs) and rows >= PAIRED_ROWS
 
-    def schedule(self) -> Iterator[tuple[int, Step]]:
+    def schedule(self) -> Iterator[tuple[int, MicroStep]]:
         return zip(accumulate((step.words for step in self.steps), initial=0), self.steps, strict=False)
 
 

@@ -31,7 +31,7 @@ from ...jit import (
 )
 from ...ops.packing import PANEL
 from ..resources import STREAMING_ROWS
-from .micro import PAIRED, PAIRED_ROWS, PLAIN, MicroKernel, Step
+from .micro import PAIRED, PAIRED_ROWS, PLAIN, MicroKernel, MicroStep
 
 PAGES = 4  # of each panel, whose addresses are translated early
 PAGE_BYTES = 4096
@@ -182,7 +182,7 @@ def _sum_products(
     def word(start: Pointer, k: Value) -> Value:
         return broadcast_pair(start + k, lanes) if kernel.rounds else lift(start[k], lanes=lanes)
 
-    def take(step: Step, k: Value, sums: dict[tuple[int, int], Variable]) -> None:
+    def take(step: MicroStep, k: Value, sums: dict[tuple[int, int], Variable]) -> None:
         w = [[(it + (k + i) * PANEL).load(lanes) for i in range(step.words)] for it in right.vectors[:width]]
         for copy, words in zip(right.copies if opens else (), w, strict=False):
             (copy + k * PANEL).store(words[0])

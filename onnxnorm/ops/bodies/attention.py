@@ -4,10 +4,10 @@ import onnx_ir as ir
 
 from ...support.errors import OnnxNormError
 from .builder import Body
-from .call import Call, Results
+from .call import Invocation, Outcomes
 
 
-def attention(body: Body, call: Call) -> Results:
+def attention(body: Body, call: Invocation) -> Outcomes:
     axes = call.attributes["head_axes"]
     axes = (1,) * 4 if axes is None else axes
     if len(axes) != 4 or not set(axes) <= {1, 2}:

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from .builder import Body
 
 
-class Call(NamedTuple):
+class Invocation(NamedTuple):
     inputs: Mapping[str, ir.Value]
     """The inputs that are present, by port name, in the arithmetic type and with their shapes where known."""
     attributes: Mapping[str, Any]
@@ -28,5 +28,5 @@ class Call(NamedTuple):
         return total
 
 
-Results = dict[str, ir.Value]
+Outcomes = dict[str, ir.Value]
 """Outputs by port name, in the arithmetic type. Those that nobody wants are pruned afterwards."""

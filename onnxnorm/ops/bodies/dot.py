@@ -3,10 +3,10 @@
 import onnx_ir as ir
 
 from .builder import Body, from_front, rank_of
-from .call import Call, Results
+from .call import Invocation, Outcomes
 
 
-def reduce_dot(body: Body, call: Call) -> Results:
+def reduce_dot(body: Body, call: Invocation) -> Outcomes:
     x, keepdims = call.inputs["X"], int(bool(call.attributes["keepdims"]))
     product = body.Mul(x, call.inputs["Y"])
     listed = from_front(call.attributes["axis"] or (), x)
@@ -25,14 +25,14 @@ def reduce_dot(body: Body, call: Call) -> Results:
     return {"Z": body.reshape(body.sum_where(product, summed, rank), kept)}
 
 
-def reduce_dot_grad(body: Body, call: Call) -> Results:
+def reduce_dot_grad(body: Body, call: Invocation) -> Outcomes:
     dz, x, y = (call.inputs[name] for name in ("dZ", "X", "Y"))
     spread = body.Or(_summed_axes(body, call), body.Equal(body.Size(dz), 1))
     dz = body.reshape(dz, body.Where(spread, 1, body.Shape(x)))
     return {"dX": body.Mul(y, dz), "dY": body.Mul(x, dz)}
 
 
-def _summed_axes(body: Body, call: Call) -> ir.Value:
+def _summed_axes(body: Body, call: Invocation) -> ir.Value:
     """A mask over the axes of X."""
     axes = call.inputs.get("axes", list(call.attributes["axis"] or ()))
     shape = body.Shape(call.inputs["X"])

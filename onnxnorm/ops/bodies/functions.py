@@ -22,7 +22,7 @@ from ..schema import (
     Role,
 )
 from .builder import Body
-from .call import Call, Results
+from .call import Invocation, Outcomes
 
 OVERLOADS_IR_VERSION = 10
 
@@ -108,7 +108,7 @@ def _function(node: ir.Node, opset: int) -> ir.Function:
             inputs[port.name] = body.widen(formal) if port.role in (Role.DATA, Role.WEIGHTS) else formal
     ports = list(zip(operator.outputs, node.outputs, strict=False))
     wanted = frozenset(port.name for port, actual in ports if actual.name != "")
-    results = cast(Results, operator.find(__package__)(body, Call(inputs, attributes, wanted)))
+    results = cast(Outcomes, operator.find(__package__)(body, Invocation(inputs, attributes, wanted)))
 
     outputs = []
     for port, _ in ports:

@@ -7,10 +7,10 @@ from ...support.errors import OnnxNormError
 from ..formats import FORMATS, KN, NK
 from .activations import ACTIVATIONS
 from .builder import Body
-from .call import Call, Results
+from .call import Invocation, Outcomes
 
 
-def xw_plus_b(body: Body, call: Call) -> Results:
+def xw_plus_b(body: Body, call: Invocation) -> Outcomes:
     # onnxruntime crashes on Transpose, Cast and MatMul in a row.
     x = call.inputs["X"] if body.storage == body.arithmetic else body.Sum(call.inputs["X"])
     y = body.MatMul(x, _weights(body, call))
@@ -22,7 +22,7 @@ def xw_plus_b(body: Body, call: Call) -> Results:
     return {"Y": call.plus_residual(body, y)}
 
 
-def xw_plus_b_grad(body: Body, call: Call) -> Results:
+def xw_plus_b_grad(body: Body, call: Invocation) -> Outcomes:
     layout = call.attributes["weights_format"]
     if layout not in (KN.number, NK.number):
         raise OnnxNormError(f"weights_format is {layout}, expected 0 or 1")
@@ -37,16 +37,16 @@ def xw_plus_b_grad(body: Body, call: Call) -> Results:
     }
 
 
-def round_rows(body: Body, call: Call) -> Results:
+def round_rows(body: Body, call: Invocation) -> Outcomes:
     """The result means something only to the kernels, and XWPlusB's body does not read it."""
     return {"Rounded": body.Constant(value=ir.tensor(np.zeros(0, np.int32)))}
 
 
-def embedding(body: Body, call: Call) -> Results:
+def embedding(body: Body, call: Invocation) -> Outcomes:
     return {"Y": body.Gather(body.Transpose(_weights(body, call), perm=[1, 0]), call.inputs["Indices"])}
 
 
-def _weights(body: Body, call: Call) -> ir.Value:
+def _weights(body: Body, call: Invocation) -> ir.Value:
     """W as `[K, N]`."""
     number, shape = call.attributes["weights_format"], call.attributes["weights_shape"]
     if (layout := FORMATS.get(number)) is None:

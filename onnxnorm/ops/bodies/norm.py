@@ -9,8 +9,8 @@ import onnx_ir as ir
 from ...support.errors import OnnxNormError
 from .activations import ACTIVATIONS
 from .builder import Body
-from .call import Call, Results
-from .sets import Sets
+from .call import Invocation, Outcomes
+from .sets import SetView
 
 
 class _Moments(NamedTuple):
@@ -19,10 +19,10 @@ class _Moments(NamedTuple):
     variance: ir.Value
 
 
-def layer_norm(body: Body, call: Call) -> Results:
+def layer_norm(body: Body, call: Invocation) -> Outcomes:
     scale, bias = call.inputs.get("Scale"), call.inputs.get("Bias")
     x = total = call.plus_residual(body, call.inputs["X"])
-    sets = Sets(body, x, call.attributes)
+    sets = SetView(body, x, call.attributes)
     results = {"Sum": total}
     if set_shape := _plain_set_shape(body, call, sets):
         gain, offset = body.filled(set_shape, 1.0), body.filled(set_shape, 0.0)
@@ -50,10 +50,10 @@ def layer_norm(body: Body, call: Call) -> Results:
     return {"Y": ACTIVATIONS[call.attributes["activation"]](body, y), **results}
 
 
-def layer_norm_grad(body: Body, call: Call) -> Results:
+def layer_norm_grad(body: Body, call: Invocation) -> Outcomes:
     dy, x = call.inputs["dY"], call.inputs["X"]
     scale, bias = call.inputs.get("Scale"), call.inputs.get("Bias")
-    sets = Sets(body, x, call.attributes)
+    sets = SetView(body, x, call.attributes)
     deviations, mean, variance = _moments(body, call, sets, sets.view(x))
     per_set = body.Shape(mean)
     if "Mean" in call.inputs and call.attributes["center"]:
@@ -75,7 +75,7 @@ def layer_norm_grad(body: Body, call: Call) -> Results:
     return results
 
 
-def _moments(body: Body, call: Call, sets: Sets, x: ir.Value) -> _Moments:
+def _moments(body: Body, call: Invocation, sets: SetView, x: ir.Value) -> _Moments:
     if not call.attributes["center"]:
         mean_square = sets.reduce("Mean", body.Mul(x, x))
         return _Moments(x, body.filled(body.Shape(mean_square), 0.0), mean_square)
@@ -97,7 +97,7 @@ def _rough_mean(body: Body, x: ir.Value, axes: list[int]) -> ir.Value:
     return body.Where(near, element, mean)
 
 
-def _root(body: Body, call: Call, variance: ir.Value) -> ir.Value:
+def _root(body: Body, call: Invocation, variance: ir.Value) -> ir.Value:
     """`sqrt(variance + epsilon)`, with infinity for 0 so that dividing by it gives 0."""
     epsilon = call.attributes["epsilon"]
     if not 0 <= epsilon < math.inf:
@@ -108,7 +108,7 @@ def _root(body: Body, call: Call, variance: ir.Value) -> ir.Value:
     return body.Where(body.Less(root, float(np.finfo(body.arithmetic.numpy()).tiny)), math.inf, root)
 
 
-def _suits_stock_norms(body: Body, call: Call) -> bool:
+def _suits_stock_norms(body: Body, call: Invocation) -> bool:
     return (
         body.arithmetic == ir.DataType.FLOAT
         and 0 < call.attributes["epsilon"] < math.inf
@@ -116,13 +116,13 @@ def _suits_stock_norms(body: Body, call: Call) -> bool:
     )
 
 
-def _instance_norm(body: Body, call: Call, x: ir.Value, scale: ir.Value, bias: ir.Value) -> ir.Value:
+def _instance_norm(body: Body, call: Invocation, x: ir.Value, scale: ir.Value, bias: ir.Value) -> ir.Value:
     """onnxruntime's is several times as fast as its parts, but accurate only on data that is near 0."""
     shifted = body.Sub(x, _rough_mean(body, x, [2]))
     return body.InstanceNormalization(shifted, scale, bias, epsilon=call.attributes["epsilon"])
 
 
-def _plain_set_shape(body: Body, call: Call, sets: Sets) -> list[int] | None:
+def _plain_set_shape(body: Body, call: Invocation, sets: SetView) -> list[int] | None:
     """The shape of a set, if onnxruntime's own norm gives this node's result: it fails on empty sets."""
     shape, attributes, count = sets.x.shape, call.attributes, len(sets.axes)
     if (
@@ -145,7 +145,9 @@ def _plain_set_shape(body: Body, call: Call, sets: Sets) -> list[int] | None:
     return None
 
 
-def _plain_norm(body: Body, call: Call, x: ir.Value, count: int, scale: ir.Value, bias: ir.Value) -> ir.Value:
+def _plain_norm(
+    body: Body, call: Invocation, x: ir.Value, count: int, scale: ir.Value, bias: ir.Value
+) -> ir.Value:
     """A norm over the last `count` axes as PyTorch exports it, which every runtime recognises."""
     epsilon, center = call.attributes["epsilon"], call.attributes["center"]
     if center and body.opset >= 17:

@@ -8,11 +8,11 @@ import onnx_ir as ir
 from ...support.errors import OnnxNormError
 from .builder import Body, Operand, from_front, rank_of, unknown_rank
 
-Shape = list[Operand]
+Sizes = list[Operand]
 """The parts of a run-time shape."""
 
 
-class Sets:
+class SetView:
     """A view of X in which the sets are a plain reduction over some axes.
 
     Only ranks shape the body, and sizes are read at run time, so it stays right if the model is resized.
@@ -31,7 +31,7 @@ class Sets:
         if self.group > 1 and self.axes and self.channel not in self.axes and x.shape is not None:
             raise OnnxNormError(f"group cuts axis {self.channel}, expected one of the normalised {self.axes}")
 
-        self._view_shape: Shape = []
+        self._view_shape: Sizes = []
         self.view_axes = self.axes
         if self.begin is not None and (self.group > 1 or not self.axes):
             self._view_shape, self.view_axes = self._collapsed(self.begin), [1, 3]
@@ -93,18 +93,18 @@ class Sets:
             return body.reshape(body.sum_where(total, body.Equal(shape, 1), rank), shape)
         return body.reduce("Sum", total, [], keepdims=0)
 
-    def _collapsed(self, begin: int) -> Shape:
+    def _collapsed(self, begin: int) -> Sizes:
         """`[samples, before the channels, groups, rest]`, which needs no rank."""
         body, cut = self.body, self.channel if self.group > 1 else begin
         rest = body.Div(body.extent(self.x, cut), self.group)
         return [body.extent(self.x, 0, begin), body.extent(self.x, begin, cut), [self.group], rest]
 
-    def _split(self) -> tuple[Shape, list[int]]:
+    def _split(self) -> tuple[Sizes, list[int]]:
         """The channel axis as `[groups, channels in each]`, and where that moves the normalised axes."""
         if self.channel not in self.axes or self.axes[0] < 0 <= self.axes[-1]:
             raise unknown_rank("X")
         before, channels, after = self._around_channel()
-        shape: Shape = [before, [self.group], self.body.Div(channels, self.group), after]
+        shape: Sizes = [before, [self.group], self.body.Div(channels, self.group), after]
         return shape, [axis + (axis >= self.channel) - (axis < 0) for axis in self.axes]
 
     def _around_channel(self) -> tuple[ir.Value, ir.Value, ir.Value]:
@@ -131,7 +131,7 @@ class Sets:
             return True
         return rank_of(parameter, "Scale or Bias") != 1 or parameter.shape == (1,)
 
-    def _frame(self, parameter: ir.Value) -> tuple[Shape, ir.Value]:
+    def _frame(self, parameter: ir.Value) -> tuple[Sizes, ir.Value]:
         """A shape for X in which a 1-D parameter is constant along axes 0 and 2, and the parameter for it."""
         body, x = self.body, self.x
         column = body.Reshape(parameter, [-1, 1])

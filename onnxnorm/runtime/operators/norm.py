@@ -35,7 +35,7 @@ def layer_norm(node: Node) -> None:
 
     known = dict(node.form.when)
     activation, center = str(known["activation"]), bool(known["center"]) if "center" in known else sets.center
-    plan = norm.Norm(axes, source, scale.data, mean, variance, sets.epsilon, center)
+    plan = norm.NormJob(axes, source, scale.data, mean, variance, sets.epsilon, center)
     norm.layer_norm(node, plan, bias.data, added, y, total, activation, last_axis="axis" in known)
 
 
@@ -59,5 +59,5 @@ def layer_norm_grad(node: Node) -> None:
         clear(dbias, of_bias.dims)
     node.done_if(x.dims.product() == 0)
     axes = sets.axes(of_either, of_bias)
-    plan = norm.Norm(axes, x.data, scale.data, mean.data, variance.data, sets.epsilon, sets.center)
+    plan = norm.NormJob(axes, x.data, scale.data, mean.data, variance.data, sets.epsilon, sets.center)
     norm.layer_norm_grad(node, plan, dy.data, dx, dscale, dbias)
