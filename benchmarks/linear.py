@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
 
+import ml_dtypes
 import numpy as np
 
 from .case import (
@@ -36,8 +38,9 @@ DRAWN = 4
 WIDE = 256
 
 
-def prepare(m: int, k: int, n: int, setting: Setting) -> Work:
+def prepare(m: int, k: int, n: int, setting: Setting, stored: type = np.float32) -> Work:
     x, weights, bias = normal(m, k), normal(k, n, seed=1) / k**0.5, normal(n)
+    weights = weights.astype(stored).astype(np.float32)
     path = write_graph("p = MatMul(x, w)  y = Add(p, b)", {"x": x}, {"w": weights, "b": bias}, 2, setting)
     runtimes = engines(path, {"x": x}, setting, products=True)
 
@@ -62,9 +65,15 @@ def cases(wide: bool, setting: Setting) -> Iterator[Case]:
             yield Case(times(shape), partial(prepare, *shape))
 
 
+def exact_cases(setting: Setting) -> Iterator[Case]:
+    for rows, stored in product((1, 4, 16, 128), (np.float32, np.float16, ml_dtypes.bfloat16)):
+        yield Case(f"{rows}x8192x4096 {stored.__name__}", partial(prepare, rows, 8192, 4096, stored=stored))
+
+
 COLUMNS = (STOCK, OURS, FAST, OPENVINO, OPENVINO_BF16, TORCH)
 RATIOS = (VS_PEER, VS_BF16, OF_PEAK)
 SECTIONS = (
     Section(f"Linear layers with K and N from {WIDE}", partial(cases, True), COLUMNS, RATIOS),
     Section("Thin linear layers", partial(cases, False), COLUMNS, RATIOS),
+    Section("Weights larger than the cache, and exact in the type named", exact_cases, COLUMNS, RATIOS),
 )

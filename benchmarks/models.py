@@ -17,6 +17,7 @@ from .engines import engines
 MOSTLY_LINEAR = [
     ("minilm", Scale(1, 16)),
     ("minilm", Scale(8, 128)),
+    ("minilm", Scale(1, 512)),
     ("distilgpt2", Scale(1, 32)),
     ("dinov2-small", None),
     ("convnext-tiny", None),

@@ -50,11 +50,13 @@ def reads(node: ir.Node) -> Iterator[ir.Value]:
 
 
 def downstream(
-    graph: ir.Graph, sources: Iterable[ir.Value], through: Callable[[ir.Node], bool] = lambda node: True
+    nodes: Iterable[ir.Node],
+    sources: Iterable[ir.Value],
+    through: Callable[[ir.Node], bool] = lambda node: True,
 ) -> set[ir.Value]:
-    """`sources`, and the values of `graph` that depend on them."""
+    """`sources`, and the results of `nodes` that depend on them."""
     reached = set(sources)
-    for node in graph:
+    for node in nodes:
         if through(node) and not reached.isdisjoint(reads(node)):
             reached.update(node.outputs)
     return reached

@@ -5,8 +5,9 @@ both models have, and within it the two must compute the same.
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import onnx_ir as ir
 
@@ -44,10 +45,17 @@ def is_fast(node: ir.Node) -> bool:
 
 def rounding_bound(nodes: Collection[ir.Node]) -> float:
     """The bound of the coarsest arithmetic among `nodes`."""
-    dtypes = {value.dtype for node in nodes for value in (*node.inputs, *node.outputs) if value is not None}
-    dtypes |= {ir.DataType(node.attributes.get_int("to") or 0) for node in nodes if node.op_type == "Cast"}
+    dtypes = {dtype for node in nodes for dtype in _arithmetic_types(node)}
     bounds = [BOUNDS.get(dtype.numpy().name, 0.0) for dtype in dtypes if dtype]
     return max([*bounds, FAST_BOUND if any(map(is_fast, nodes)) else 0.0])
+
+
+def _arithmetic_types(node: ir.Node) -> list[ir.DataType | None]:
+    """Not those in which numbers are only stored, as exact weights and tables are."""
+    if node.op_type == "Cast":
+        return [ir.DataType(node.attributes.get_int("to") or 0)]
+    inputs = () if our_operator(node) else node.inputs
+    return [] if node.op_type == "Gather" else [value.dtype for value in (*inputs, *node.outputs) if value]
 
 
 def name_nodes(nodes: Iterable[ir.Node]) -> None:
@@ -80,9 +88,11 @@ class _Finder:
         )
         border = {name for name, value in _values(after).items() if name in values and value in self._varying}
         border |= {value.name for value in self._varying if value.name in outer}
+        nodes = list(before)
+        places = {value: place for place, node in enumerate(nodes) for value in node.outputs}
         for node in after:
             if our_operator(node) and (outputs := _first_shared(node, values)):
-                yield self._cut(node, outputs, before, values, border)
+                yield self._cut(node, outputs, before, values, border, partial(_between, nodes, places))
             for name, graph in subgraphs(node).items():
                 twins = (values[output].producer() for output in names(node.outputs) if output in values)
                 if (twin := next(twins, None)) is not None and name in subgraphs(twin):
@@ -95,15 +105,23 @@ class _Finder:
         before: ir.Graph,
         values: dict[str, ir.Value],
         border: set[str],
+        between: Callable[[list[ir.Value], list[ir.Value]], list[ir.Node]],
     ) -> Twins:
         converted = Excerpt(self._converted, border - set(names(outputs)), outputs)
         inputs = [values[name] for name in names(converted.inputs) if name in values]
         # The original may read more, such as a shape that the converter proved. But what it derives from
         # the inputs, such as a mean that has other readers, it must derive here too.
-        derived = set(names(downstream(before, inputs))) - set(names(inputs))
         twins = [values[name] for name in names(outputs)]
+        derived = set(names(downstream(between(inputs, twins), inputs))) - set(names(inputs))
         original = Excerpt(self._original, border - derived - set(names(outputs)), twins)
         return Twins(node, original, converted, nested=before is not self._original.graph)
+
+
+def _between(
+    nodes: list[ir.Node], places: dict[ir.Value, int], first: list[ir.Value], last: list[ir.Value]
+) -> list[ir.Node]:
+    start = min((places.get(value, 0) for value in first), default=0)
+    return nodes[start : max(places.get(value, 0) for value in last) + 1]
 
 
 def _values(graph: ir.Graph) -> dict[str, ir.Value]:

@@ -97,3 +97,12 @@ def test_another_table_is_stored_in_16_bits_if_exact(table, ops):
     converted = checked(model(text, table=table, w=(70, 4)), {"ids": np.array([3, -1])})
     assert converted.ops == f"{ops} XWPlusB"
     assert (stored_bytes(converted.proto) < 0.6 * table.nbytes) == ("Cast" in ops)
+
+
+@pytest.mark.parametrize(("change", "ops"), [(0, "Embedding XWPlusB"), (1, "Gather XWPlusB")])
+def test_a_transposed_copy_of_a_table_is_the_same_table(change, ops):
+    table = np.random.default_rng(0).standard_normal((301, 70), np.float32)
+    copy = table.T.copy()
+    copy[-1, -1] += change
+    text = "(int64[T] ids) => (float[T,301] y) { e = Gather(table, ids)  y = MatMul(e, copy) }"
+    assert checked(model(text, table=table, copy=copy), {"ids": np.array([0, 300, 7])}).ops == ops

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -206,3 +207,12 @@ def test_each_use_of_a_model_is_covered(paths, name, covered, faults):
         tampered(converted, change)
         with pytest.raises(MismatchError, match=message):
             verify(source, converted)
+
+
+@pytest.mark.parametrize("stored", [np.float16, ml_dtypes.bfloat16])
+def test_exact_weights_keep_the_bound_of_float32(write, stored):
+    text = "(int64[B] ids) => (float[B,64] y) { e = Gather(table, ids)  y = MatMul(e, w) }"
+    table, w = (normal(*shape).astype(stored).astype("f") for shape in ((99, 64), (64, 64)))
+    a, b = write(text, table=table, w=w)
+    assert convert(a, b).verification.bound == 3e-5
+    assert b.stat().st_size < 0.6 * a.stat().st_size

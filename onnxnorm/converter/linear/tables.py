@@ -1,5 +1,6 @@
 """Embedding tables: a tied one is read from its layer's weights, and an exact one is stored in 16 bits."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 
@@ -12,14 +13,18 @@ from ...ops.schema import EMBEDDING
 from ..analysis.fact import Fact, attribute, op, read
 from ..editor import Editor, Splice, label
 from .layer import Linear
-from .weights import lossless_format
+from .weights import Weights, lossless_format
 
+_COMPARED = 256  # rows at a time
 _SMALLEST = 1 << 12  # elements, below which a Cast would cost more than it saves
 
 
 def store_tables(editor: Editor, layers: Sequence[Linear]) -> None:
     """`layers` are those that were replaced."""
-    tied = {layer.weights.tensors["W"]: layer for layer in layers if _is_a_table(layer)}
+    by_shape: dict[tuple[int, ...], list[Linear]] = defaultdict(list)
+    for layer in layers:
+        if layer.weights.dtype == ir.DataType.FLOAT and not layer.weights.is_scaled:
+            by_shape[layer.weights.shape[::-1]].append(layer)
     for node in editor.nodes():
         is_lookup = our_operator(node) == EMBEDDING
         if not is_lookup and (op(node) != "Gather" or attribute(node, "axis", 0) != 0):
@@ -28,20 +33,24 @@ def store_tables(editor: Editor, layers: Sequence[Linear]) -> None:
         tensor = editor.facts[table].tensor
         if table is None or indices is None or tensor is None:
             continue
-        if (layer := tied.get(tensor)) and layer.weights.layout.is_packed == is_lookup:
-            _look_up(node, indices, layer, editor)
+        shape = tuple(attribute(node, "weights_shape")[::-1] if is_lookup else tensor.shape.numpy())
+        if tied := next((each for each in by_shape[shape] if _holds(each.weights, tensor, is_lookup)), None):
+            _look_up(node, indices, tied, editor)
         elif not is_lookup and tensor.dtype == ir.DataType.FLOAT and tensor.size >= _SMALLEST:
             _narrow(node, table, editor)
 
 
-def _is_a_table(layer: Linear) -> bool:
-    """Whether its columns can be the rows of a table."""
-    weights = layer.weights
-    return (
-        weights.dtype == ir.DataType.FLOAT
-        and (weights.layout == NK or weights.layout.is_packed)
-        and not weights.is_scaled
-    )
+def _holds(weights: Weights, table: ir.TensorProtocol, is_packed: bool) -> bool:
+    """Whether its columns are the table's rows. Some exporters store a transposed copy of a tied table."""
+    if is_packed or weights.layout.is_packed:
+        return is_packed and weights.tensors["W"] is table
+    if weights.layout == NK and weights.tensors["W"] is table:
+        return True
+    if table.dtype != weights.tensors["W"].dtype:
+        return False
+    rows, columns = read(table), weights.layout.unpack({"W": read(weights.tensors["W"])}, *weights.shape).T
+    blocks = (slice(start, start + _COMPARED) for start in range(0, len(rows), _COMPARED))
+    return all(np.array_equal(rows[block], columns[block]) for block in blocks)
 
 
 def _look_up(node: ir.Node, indices: ir.Value, layer: Linear, editor: Editor) -> None:
