@@ -12,6 +12,7 @@ from .micro import MicroKernel
 from .panels import Panels
 from .sweep import Left, Outlet, Prefetch, Right, sweep
 
+STREAMED_ROWS = 6
 WIDENING_TILES = 4  # so many widen 16-bit weights each for itself
 
 
@@ -84,8 +85,10 @@ def multiply(
         for k in loop(0, maximum(w.depth, 1), kernel.block):
             left, right = x.block(area.row, k), w.strip(kernel, column, k)
             panels = tuple(panel.view(INT8) for panel in w.following(kernel, column, k))
-            # The tiles share out the prefetching.
-            prefetch = Prefetch(panels, ceil_div(PANEL * right.vectors[0].dtype.size, tiles))
+            # The tiles share out the prefetching. That of a few rows idles, and leaves it to the hardware.
+            ahead, here = area.rows > STREAMED_ROWS, right.vectors[0].view(INT8)
+            pace = select(ahead, ceil_div(PANEL * right.vectors[0].dtype.size, tiles), 0)
+            prefetch = Prefetch(tuple(panel.where(ahead, here) for panel in panels), pace)
             turn = k > 0, k + kernel.block >= w.depth
             if right.vectors[0].dtype == left.words.dtype:
                 sweep(kernel, area.rows, left, right, prefetch, lift(True), sums, *turn, outlet)

@@ -11,7 +11,6 @@ from .epilogue import Layer
 from .micro import MicroKernel
 from .rows import Slab
 
-MOST_TILES = 32  # that pass under one block of W
 FEWEST_TILES = 8  # unless W is so small that reading it again costs nothing
 CACHED_WEIGHTS = 1 << 16
 
@@ -28,7 +27,12 @@ def gemm(
     """Y has at least one element."""
     for first, count, rows in slabs:
         for area in _areas(resources, kernel, Extents(count, w.depth, columns)):
-            multiply(kernel, rows, w, layer.below(first), area, MOST_TILES * kernel.rows)
+            multiply(kernel, rows, w, layer.below(first), area, _most_tiles(kernel) * kernel.rows)
+
+
+def _most_tiles(kernel: MicroKernel) -> int:
+    """That pass under one block of W. Integers go by so fast that their rows must stay in cache."""
+    return 128 // kernel.rows if kernel.rounds else 32
 
 
 def _areas(resources: Resources, kernel: MicroKernel, extents: Extents) -> Iterator[Patch]:
@@ -36,8 +40,8 @@ def _areas(resources: Resources, kernel: MicroKernel, extents: Extents) -> Itera
     layers, strips = ceil_div(rows, kernel.rows), ceil_div(columns, kernel.width)
     fewest = select(depth * columns <= CACHED_WEIGHTS, 2, FEWEST_TILES)
     for_threads = clamp(layers // fewest, 1, ceil_div(WANTED_TASKS, strips))
-    parts = maximum(for_threads, ceil_div(layers, MOST_TILES))
-    height = round_up(ceil_div(rows, parts), select(strips > 1, kernel.rows, kernel.tallest))
+    parts = maximum(maximum(for_threads & -2, 1), ceil_div(layers, _most_tiles(kernel)))
+    height = round_up(ceil_div(rows, parts), select(columns > kernel.lanes, kernel.rows, kernel.tallest))
     strip_work = maximum(minimum(height, rows), STREAMING_ROWS) * (depth + PANEL) * kernel.width
     breadth = ceil_div(TASK_WORK, strip_work) * kernel.width
     down, across = ceil_div(rows, height), ceil_div(columns, breadth)

@@ -11,6 +11,7 @@ from ...jit import (
     lanes_of,
     lift,
     loop,
+    maximum,
     minimum,
     parallel,
     round_up,
@@ -20,7 +21,7 @@ from ...jit import (
     vectors,
 )
 from ...ops.packing import PANEL
-from ..resources import STREAMING_ROWS, TASK_WORK, Resources
+from ..resources import STREAMING_ROWS, TASK_WORK, WANTED_TASKS, Resources
 from .block import Lines, Patch
 from .epilogue import Layer
 from .gemm import Extents
@@ -73,7 +74,7 @@ def few_columns(resources: Resources, x: Pointer, extents: Extents, panels: Pane
             depth,
             minimum(columns - column, PANEL),
         )
-    share = round_up(ceil_div(TASK_WORK // 2, depth * columns), STREAMS)
+    share = round_up(maximum(ceil_div(TASK_WORK // 2, depth * columns), rows // WANTED_TASKS), STREAMS)
     for task in parallel(resources.pool, ceil_div(rows, share), rows > share):
         stop = minimum((task + 1) * share, rows)
         for top in loop(task * share, stop, STREAMS):

@@ -30,9 +30,9 @@ from ...jit import (
     when,
 )
 from ...ops.packing import PANEL
-from ..resources import STREAMING_ROWS
 from .micro import PAIRED, PAIRED_ROWS, PLAIN, MicroKernel, MicroStep
 
+FLAT = 4  # fewer rows have no time for prefetching
 PAGES = 4  # of each panel, whose addresses are translated early
 PAGE_BYTES = 4096
 IN_FLIGHT = 8  # multiply-adds that a core has under way at once
@@ -126,13 +126,14 @@ def sweep(
 ) -> None:
     """Writes, or `adds` to, rows of `sums` a strip wide. It and `left.steps` have a tile to spare."""
     column_terms = stack(INT32, kernel.width)
-    for panel, pages in product(prefetch.panels, range(1, PAGES + 1)):
-        (panel + pages * PAGE_BYTES).prefetch()
+    with when(rows >= FLAT):
+        for panel, pages in product(prefetch.panels, range(1, PAGES + 1)):
+            (panel + pages * PAGE_BYTES).prefetch()
     top, done = Variable(0), Variable(0)
     with loop_while(lambda: top.value < rows):
         first, height = top.value, _tile_height(kernel, rows - top.value, right.columns)
         here, place, out = left.below(first), sums + first * kernel.width, outlet.below(first)
-        with when(last):
+        with when(last & (rows >= FLAT)):
             _prefetch_rows(kernel, out)
         for shape in _shapes(kernel, height, right, opens & (first == 0)):
             tile = _sum_products(kernel, shape, height, here, right, prefetch.after(done.value), column_terms)
@@ -202,8 +203,8 @@ def _sum_products(
     dealt = right.words // period * period
     word_bytes = PANEL * right.vectors[0].dtype.size
     for k in loop(0, dealt, period):
-        # A narrow tile has no loads to spare, and a flat one streams faster if left to the hardware.
-        for panel in prefetch.after(k).panels if is_wide and height >= STREAMING_ROWS else ():
+        # A narrow tile has no loads to spare.
+        for panel in prefetch.after(k).panels if is_wide and height >= FLAT else ():
             panel.prefetch(period * word_bytes)
         if is_whole and isinstance(left.stride, int):  # the next tile's rows follow these
             size = height * left.stride
