@@ -31,6 +31,11 @@ def signature_of(name, inputs):
     return Signature(OPERATORS[name], dtype, None if element == dtype else element)
 
 
+def output_ports(name, attributes):
+    count = len(attributes.get("split") or [0]) if name == "XWPlusB" else None
+    return [port.name for port in OPERATORS[name].outputs[:count]]
+
+
 def register_plugin(options):
     onnxnorm.register(options)
 
@@ -47,7 +52,7 @@ def build(op_type, *inputs, outputs=None, bodies=True, opset=21, shapes="static"
         for name, array in arrays.items()
     ]
     dtype = np.dtype(np.float32) if operator.dtypes == ("float32",) else np.asarray(inputs[0]).dtype
-    wanted = [port.name for port in operator.outputs] if outputs is None else outputs
+    wanted = output_ports(op_type, attributes) if outputs is None else outputs
     results = {port.name: _result(port, dtype, port.name in wanted) for port in operator.outputs}
     last = max(index for index, name in enumerate(results) if name in wanted)
     given = [_attribute(name, value) for name, value in attributes.items() if value is not None]

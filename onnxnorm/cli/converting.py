@@ -1,13 +1,19 @@
 """The commands `convert`, `verify` and `restore`."""
 
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Exit, Option
 
 from . import options
 from .console import progress_line, say, tabulate, write_json
 
+if TYPE_CHECKING:
+    from ..converter import Refusal
+
+_NAMED = 3
 Model = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file.")]
 
 
@@ -60,12 +66,14 @@ def convert(
         fast = sum((each.kind, each.precision) == ("linear", "fast") for each in report.replacements)
         say(f"{fast} of the {report.counts.get('linear', 0)} linear layers multiply in 16 bits.")
     if explain:
-        for refusal in report.refusals:
-            say(f"Left {refusal.node} ({refusal.kind}): {refusal.reason}")
+        for line in _explained(report.refusals):
+            say(line)
         if not report.refusals:
             say("Nothing that looks like one of our operators was left.")
     elif report.refusals:
         say(f"Left as they are: {len(report.refusals)}. --explain says why.")
+    if report.outlook:
+        say(report.outlook)
     say(report.verification or "The result was not checked (--no-verify).")
     say(f"Wrote {output}.")
     for file in files.other_data_files(output):
@@ -113,6 +121,17 @@ def restore(model: Model, output: options.OutputFile) -> None:
         progress("Restoring")
         count = conversion.restore(model, output)
     say(f"Wrote {output}. Nodes written back in standard operators: {count}.")
+
+
+def _explained(refusals: Sequence["Refusal"]) -> Iterator[str]:
+    """One line for each reason in each branch."""
+    groups = defaultdict(list)
+    for refusal in refusals:
+        groups[refusal.graph, refusal.kind, refusal.reason].append(refusal.node)
+    for (graph, kind, reason), nodes in groups.items():
+        more = f" and {len(nodes) - _NAMED} more" * (len(nodes) > _NAMED)
+        where = f" in {' > '.join(graph)}" if graph else ""
+        yield f"Left {', '.join(nodes[:_NAMED])}{more}{where} ({kind}): {reason}"
 
 
 def _names(lists: list[str] | None) -> list[str]:

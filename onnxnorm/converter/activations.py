@@ -31,6 +31,7 @@ FORMULAS = (
     Formula("gelu_tanh", "Tanh", _CUBIC, lambda f: 0.5 * X * (1 + f)),
     Formula("gelu_tanh", "Sigmoid", 2 * _CUBIC, lambda f: X * f),
     Formula("silu", "Sigmoid", X, lambda f: X * f),
+    Formula("quick_gelu", "Sigmoid", 1.702 * X, lambda f: X * f),
 )
 
 

@@ -9,7 +9,8 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import ArrayLike
 
-from ..ops.graphs import opset_of, subgraphs
+from ..ops.bodies.builder import Body
+from ..ops.graphs import opset_of, our_operator, subgraphs
 from ..ops.names import Names
 from ..ops.schema import DOMAIN, Operator
 from .analysis.fact import RESHAPES, Fact, attribute, holds, known, op
@@ -30,6 +31,14 @@ class Editor:
         self.removed: list[ir.Node] = []
         self._constants: dict[tuple[object, ...], ir.Value] = {}
         self.names = Names(model)
+
+    def admit_new_nodes(self) -> bool:
+        """Lets later stages match the standard nodes that earlier ones wrote, if there are any."""
+        nodes = [
+            node for node in self.model.graph.all_nodes() if node in self.order or not our_operator(node)
+        ]
+        before, self.order = self.order, {node: position for position, node in enumerate(nodes)}
+        return not self.order.keys() <= before.keys()
 
     def nodes(self) -> Iterator[ir.Node]:
         """The original nodes that are left when their turn comes."""
@@ -76,7 +85,7 @@ class Editor:
 
     def constant(self, key: tuple[object, ...], name: str, tensor: ir.TensorProtocol) -> ir.Value:
         """An initializer, stored once for each `key`, in the main graph, where every subgraph can read it."""
-        if key not in self._constants:
+        if key not in self._constants or not self._constants[key].is_initializer():
             value = ir.Value(name=self.names.for_value(name), const_value=tensor)
             value.dtype, value.shape = tensor.dtype, ir.Shape(tensor.shape.numpy())
             self.model.graph.register_initializer(value)
@@ -129,6 +138,16 @@ class Splice:
         self.facts.learn(node)
         return node.outputs[0]
 
+    def adopt(self, body: Body, results: Sequence[ir.Value]) -> None:
+        """Inserts those of the body's nodes that the results need."""
+        needed = body.needed(results)
+        for node in body.tape.nodes:
+            if node not in needed:
+                node.resize_inputs(0)
+                continue
+            self._insert(node, node.op_type).name = self.editor.names.for_node(f"{self._name}/{node.op_type}")
+            self.facts.learn(node)
+
     def ours(
         self,
         operator: Operator,
@@ -145,6 +164,8 @@ class Splice:
         ports = ports[: 1 + max(map(ports.index, outputs))]
         defaults = operator.with_defaults({})
         attributes = {name: value for name, value in attributes.items() if value != defaults[name]}
+        if (revision := operator.revision_for(attributes)) > 1:
+            attributes["revision"] = revision
         node = ir.node(operator.name, given, attributes, domain=DOMAIN, num_outputs=len(ports))
         self.node = self._insert(node, operator.name)
         for port, value in zip(ports, node.outputs, strict=True):

@@ -15,7 +15,6 @@ from .analysis.fact import FLOATS, SMALL, known, op
 from .analysis.rounding import cancels, representable
 from .analysis.sizes import broadcast, count
 from .editor import MAX_CHAIN, Editor, Splice, other_input
-from .report import Refusal
 
 SCALINGS = ("Mul", "Div")
 SHIFTS = ("Add", "Sub")
@@ -23,6 +22,12 @@ SHIFTS = ("Add", "Sub")
 
 class Refused(Exception):
     """Raised by a recogniser. The message is the reason that the report gives."""
+
+
+class Objection(NamedTuple):
+    node: ir.Node
+    kind: str
+    reason: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +41,11 @@ class Piece(ABC):
     precision: str = "full"
 
     @property
+    def anchors(self) -> tuple[ir.Node, ...]:
+        """One for each thing that it counts as."""
+        return (self.anchor,)
+
+    @property
     def place(self) -> ir.Node:
         """The node that the new ones go before."""
         return known(self.output.producer())
@@ -45,7 +55,7 @@ class Piece(ABC):
 
 
 P = TypeVar("P", bound=Piece)
-Finding = Piece | Refusal
+Finding = Piece | Objection
 
 
 def grow(piece: P, editor: Editor, rules: Sequence[Callable[[P, Editor], P | None]]) -> P:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import onnx_ir as ir
 
@@ -10,15 +9,18 @@ from ..ops.bodies import define
 from ..ops.graphs import all_nodes, subgraphs
 from ..ops.schema import PRECISIONS
 from ..support.errors import OnnxNormError
-from .attention import find_attentions
+from .accounts import left_over, outlook
+from .attention import find_attentions, may_attend
 from .declarations import declare
 from .editor import Editor, Splice, label
 from .functions import check_nesting, inline_where_useful
 from .linear import find_linears
 from .norms import find_norms
-from .piece import Finding
+from .piece import Finding, Objection
 from .reduce_dot import find_dots
 from .report import KINDS, Refusal, Replacement, Report
+from .rotary import find_rotaries
+from .tidying import tidy
 from .upgrading import is_outdated, upgrade
 from .widening import has_float16, widen
 
@@ -54,9 +56,12 @@ def rewrite(
     if (is_outdated(model) or has_float16(model)) and replaced_in(model.clone()):
         upgrade(model)
         widen(model)
+    untidied = model.graph.clone() if may_attend(model) else model.graph
     report, _ = _replace(model, options, progress or (lambda stage: None))
     if report.replacements:
         define(model)
+    else:
+        model.graph = untidied
     return report
 
 
@@ -77,6 +82,9 @@ def _names(given: Collection[str]) -> frozenset[str]:
 def _findings(editor: Editor, options: _Options, progress: Callable[[str], None]) -> Iterator[Finding]:
     progress("Replacing attention")
     yield from find_attentions(editor, options.precision)
+    yield from find_rotaries(editor)
+    if editor.admit_new_nodes():
+        tidy(editor)
     # Linear layers go before norms, as a residual is cheaper in their epilogue than in a norm's prologue.
     progress("Replacing linear layers")
     yield from find_linears(
@@ -95,20 +103,32 @@ def _replace(
     """Also returns the nodes that are gone."""
     progress("Inferring shapes")
     editor, report = Editor(model), Report()
-    paths: dict[Any, tuple[str, ...]] = {model.graph: ()}
+    if may_attend(model):
+        tidy(editor)
+    paths: dict[object, tuple[str, ...]] = {model.graph: ()}
     for node in editor.nodes():
         paths |= {
             graph: (*paths[node.graph], f"{label(node)}/{name}") for name, graph in subgraphs(node).items()
         }
+    originals = {node: (label(node), paths[node.graph]) for node in editor.nodes()}
+    reasons: dict[ir.Node, Objection] = {}
 
     for found in _findings(editor, options, progress):
-        if isinstance(found, Refusal):
-            if options.selects(found.kind, found.node):
-                report.refusals.append(found)
+        if isinstance(found, Objection):
+            reasons.setdefault(found.node, found)
         elif options.selects(found.kind, label(found.anchor)):
             path, splice = paths[found.place.graph], Splice(editor, found.place, label(found.anchor))
             found.emit(splice)
-            report.replacements.append(Replacement(found.kind, *splice.finish(), path, found.precision))
+            replacement = Replacement(found.kind, *splice.finish(), path, found.precision)
+            report.replacements += [replacement for anchor in found.anchors if anchor in originals]
+    for node, kind, reason in left_over(editor):
+        reasons.setdefault(node, Objection(node, kind, reason))
+    report.refusals = [
+        Refusal(originals[node][0], kind, reason, originals[node][1])
+        for node, kind, reason in reasons.values()
+        if node in originals and options.selects(kind, originals[node][0])
+    ]
+    report.outlook = outlook(editor) if report.replacements and not (options.only or options.skip) else ""
 
     if report.replacements:
         declare(model, editor.facts)

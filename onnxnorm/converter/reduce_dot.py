@@ -8,9 +8,8 @@ import onnx_ir as ir
 from ..ops.schema import REDUCE_DOT
 from .analysis.fact import FLOATS, attribute, op, reduced_axes
 from .analysis.sizes import alike
-from .editor import Editor, Splice, label
-from .piece import Finding, Piece, Refused, check_input, check_not_quantised
-from .report import Refusal
+from .editor import Editor, Splice
+from .piece import Finding, Objection, Piece, Refused, check_input, check_not_quantised
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +33,7 @@ def find_dots(editor: Editor) -> Iterator[Finding]:
             try:
                 yield _dot(mul, node, editor)
             except Refused as reason:
-                yield Refusal(label(node), "reduce_dot", str(reason))
+                yield Objection(node, "reduce_dot", str(reason))
 
 
 def _dot(mul: ir.Node, reduction: ir.Node, editor: Editor) -> Dot:

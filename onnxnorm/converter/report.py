@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import asdict, dataclass, field
 
 NORM_KINDS = ("layer_norm", "rms_norm", "group_norm", "instance_norm")
-KINDS = (*NORM_KINDS, "linear", "attention", "reduce_dot")
+KINDS = (*NORM_KINDS, "linear", "attention", "rotary", "reduce_dot")
 
 
 @dataclass(frozen=True)
@@ -32,12 +32,16 @@ class Refusal:
     node: str
     kind: str
     reason: str
+    graph: tuple[str, ...] = ()
+    """As for a replacement."""
 
 
 @dataclass
 class Report:
     replacements: list[Replacement] = field(default_factory=list)
     refusals: list[Refusal] = field(default_factory=list)
+    outlook: str = ""
+    """A sentence, if the conversion will gain next to nothing."""
 
     @property
     def counts(self) -> dict[str, int]:

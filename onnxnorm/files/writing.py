@@ -121,7 +121,7 @@ class _Hashing:
     def __init__(self, file: BinaryIO) -> None:
         self._file, self.digest = file, hashlib.sha256()
 
-    def write(self, data: bytes) -> None:
+    def write(self, data: bytes | memoryview) -> None:
         self._file.write(data)
         self.digest.update(data)
 
@@ -157,7 +157,10 @@ def _spill(
         if tensor.dtype != ir.DataType.STRING and tensor.nbytes >= _INLINE_BYTES and tensor not in offsets:
             stream.write(bytes(-position() % _ALIGNMENT))
             offsets[tensor] = position()
-            tensor.tofile(stream)  # type: ignore[attr-defined]
+            if isinstance(tensor, ir.LazyTensor):  # packed weights, of which `tofile` would make a copy
+                stream.write(tensor.numpy().reshape(-1).view("uint8").data)
+            else:
+                tensor.tofile(stream)  # type: ignore[attr-defined]
         return tensor
 
     replace_tensors(model.graph, write)

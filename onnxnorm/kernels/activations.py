@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
-from ..jit import FLOAT32, INT32, INT64, Value, clamp, maximum, minimum
+from ..jit import FLOAT32, INT32, INT64, Value, clamp, maximum, minimum, select
 
 LOG2_E = math.log2(math.e)
 
@@ -18,6 +18,20 @@ def relu(x: Value) -> Value:
 
 def silu(x: Value) -> Value:
     return x / (1 + exp2(x * -LOG2_E))
+
+
+def quick_gelu(x: Value) -> Value:
+    return x / (1 + exp2(x * (-1.702 * LOG2_E)))
+
+
+def tanh(x: Value) -> Value:
+    """Near 0 the exponential's form would lose its relative accuracy."""
+    near = x * _polynomial(x * x, _tanh_ratio, 0.0, 0.36, 5)
+    return select(abs(x) < 0.6, near, 1 - 2 / (1 + exp2(x * (2 * LOG2_E))))
+
+
+def _tanh_ratio(square: float) -> float:
+    return math.tanh(math.sqrt(square)) / math.sqrt(square)
 
 
 def gelu_tanh(x: Value) -> Value:
@@ -39,6 +53,7 @@ ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
     "gelu": gelu,
     "gelu_tanh": gelu_tanh,
     "silu": silu,
+    "quick_gelu": quick_gelu,
 }
 COSTLY = ACTIVATIONS.keys() - {"none", "relu"}
 

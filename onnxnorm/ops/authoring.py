@@ -39,6 +39,9 @@ def add_node(
         if value_name not in values:
             raise OnnxNormError(f"the model has no value named {value_name!r} to be {op_type}'s input")
     results = [_unclaimed(values, value_name) for value_name in outputs]
+    used = (key for key, value in attributes.items() if value is not None)
+    if (revision := OPERATORS[op_type].revision_for(used)) > 1:
+        attributes = {"revision": revision, **attributes}
     given = [_attribute(key, kinds[key], value) for key, value in attributes.items() if value is not None]
     operands = [values[value_name] if value_name else None for value_name in inputs]
     node = ir.Node(DOMAIN, op_type, operands, given, outputs=results, name=name)

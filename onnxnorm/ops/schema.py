@@ -1,6 +1,6 @@
 """The operators, each declared whole. Converted models store these names, orders and defaults."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from importlib import import_module
@@ -10,13 +10,12 @@ from .formats import FORMATS, INT15, Format
 
 DOMAIN = "ai.onnx.contrib"
 DOMAIN_VERSION = 1
-REVISION = 1
 MAX_RANK = 32
 OLDEST_OPSET = 9
 OLDEST_BFLOAT16_OPSET = 13
 
 DTYPES = ("float32", "float64", "float16", "bfloat16")
-ACTIVATIONS = ("none", "relu", "gelu", "gelu_tanh", "silu")
+ACTIVATIONS = ("none", "relu", "gelu", "gelu_tanh", "silu", "quick_gelu")
 PRECISIONS = ("full", "fast")
 
 Setting: TypeAlias = int | float | str | tuple[int, ...] | None
@@ -31,6 +30,7 @@ class Role(Enum):
     WEIGHTS = auto()  # that of the weights' format
     INDICES = auto()  # int64
     WORDS = auto()  # int32
+    FLAGS = auto()  # bool
 
 
 class Port(NamedTuple):
@@ -48,6 +48,8 @@ class Attribute(NamedTuple):
     kind: type
     default: int | float | str | None = None
     choices: tuple[str, ...] = ()
+    since: int = 1
+    """The revision that a node must state to use it, so that an older library does not ignore it."""
 
 
 class Form(NamedTuple):
@@ -80,6 +82,15 @@ class Operator:
         module, _, function = self.home.partition(".")
         return getattr(import_module(f"{package}.{module}"), function)
 
+    @property
+    def revision(self) -> int:
+        """The newest."""
+        return self.revision_for(each.name for each in self.attributes)
+
+    def revision_for(self, attributes: Iterable[str]) -> int:
+        given = set(attributes)
+        return max([1, *(each.since for each in self.attributes if each.name in given)])
+
     def position(self, attribute: str) -> int:
         return [each.name for each in self.attributes].index(attribute)
 
@@ -97,7 +108,7 @@ def _optional(*names: str, role: Role = Role.DATA) -> tuple[Port, ...]:
     return tuple(Port(name, True, role) for name in names)
 
 
-_REVISION = Attribute("revision", int, REVISION)
+_REVISION = Attribute("revision", int, 1)
 _ACTIVATION = Attribute("activation", str, "none", ACTIVATIONS)
 _WEIGHTS_FORMAT = Attribute("weights_format", int, 0)
 _STATISTICS = _optional("Mean", "Variance", role=Role.STATISTIC)
@@ -155,8 +166,15 @@ XW_PLUS_B = Operator(
         *_optional("B", "Residual", "WScale", "XScale"),
         *_optional("Rounded", role=Role.WORDS),
     ),
-    outputs=(Port("Y"),),
-    attributes=(_ACTIVATION, _WEIGHTS_FORMAT, _WEIGHTS_SHAPE, _REVISION),
+    outputs=(Port("Y"), *_optional("Y2", "Y3")),
+    attributes=(
+        _ACTIVATION,
+        _WEIGHTS_FORMAT,
+        _WEIGHTS_SHAPE,
+        Attribute("split", tuple, since=2),
+        Attribute("gated", int, 0, since=2),
+        _REVISION,
+    ),
     forms=(*_PACKED_FORMS, Form("plain")),
 )
 ROUND_ROWS = Operator(
@@ -201,17 +219,36 @@ REDUCE_DOT_GRAD = Operator(
 ATTENTION = Operator(
     "Attention",
     "attention.attention",
-    inputs=(Port("Q"), Port("K"), Port("V"), *_optional("Mask")),
+    inputs=(
+        Port("Q"),
+        Port("K"),
+        Port("V"),
+        *_optional("Mask", "Bias"),
+        Port("Keep", True, Role.FLAGS),
+        *_optional("Fill"),
+    ),
     outputs=(Port("Y"),),
     attributes=(
         Attribute("head_axes", tuple),
         Attribute("scale", float, 1.0),
         Attribute("nan_to_zero", int, 0),
         Attribute("precision", str, "full", PRECISIONS),
+        Attribute("group", int, 1, since=2),
+        Attribute("softcap", float, 0.0, since=2),
+        Attribute("floor", float, since=2),
+        Attribute("masked_to_zero", int, 0, since=2),
         _REVISION,
     ),
     dtypes=("float32",),
     forms=(Form("fast", (("precision", "fast"),), rounds=True), Form("full")),
+)
+ROTARY = Operator(
+    "Rotary",
+    "rotary.rotary",
+    inputs=(Port("X"), Port("Cos"), Port("Sin")),
+    outputs=(Port("Y"),),
+    attributes=(Attribute("interleaved", int, 0), Attribute("transposed", int, 0), _REVISION),
+    dtypes=("float32",),
 )
 
 OPERATORS = {
@@ -226,5 +263,6 @@ OPERATORS = {
         ATTENTION,
         ROUND_ROWS,
         EMBEDDING,
+        ROTARY,
     )
 }

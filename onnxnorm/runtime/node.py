@@ -34,7 +34,7 @@ from ..jit import (
     text,
     when,
 )
-from ..ops.schema import MAX_RANK, REVISION
+from ..ops.schema import MAX_RANK
 from .abi import ABSENT, MESSAGE_BYTES, Call, Encoded
 from .shapes import Dims
 from .signatures import Variant
@@ -76,9 +76,9 @@ class Node:
         self.pool = Pool(self._call.parallel_for, self._call.context)
         self._refused = Variable(0)
         revision = self.number("revision")
-        self.require(
-            revision == REVISION, f"revision is {{}}, expected {REVISION}: upgrade onnxnorm", revision
-        )
+        newest = self.operator.revision
+        complaint = f"revision is {{}}, expected at most {newest}: upgrade onnxnorm"
+        self.require((revision >= 1) & (revision <= newest), complaint, revision)
         self.inputs = [self._input(index) for index in range(len(self.operator.inputs))]
 
     def __getitem__(self, port: str) -> Tensor:

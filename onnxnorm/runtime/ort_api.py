@@ -12,6 +12,7 @@ ELEMENT_TYPES = {
     "int16": 5,
     "int32": 6,
     "int64": 7,
+    "bool": 9,
     "float16": 10,
     "float64": 11,
     "bfloat16": 16,

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ..jit import DTYPES, INT32, INT64, DType, Target
+from ..jit import BOOL, DTYPES, INT32, INT64, DType, Target
 from ..ops.schema import OPERATORS, Form, Operator, Port, Role, Setting
 
 
@@ -44,6 +44,7 @@ class Signature(NamedTuple):
             Role.WEIGHTS: DTYPES[self.element or self.dtype],
             Role.INDICES: INT64,
             Role.WORDS: INT32,
+            Role.FLAGS: BOOL,
         }[port.role]
 
 

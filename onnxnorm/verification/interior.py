@@ -26,7 +26,10 @@ class Interior:
     def observed(self) -> Results:
         """The original's inputs, its outputs, and its values at the border of each piece."""
         borders = (v for piece in self.pieces for v in (*piece.original.inputs, *piece.original.outputs))
-        wanted = _computed([*self._original.graph.outputs, *borders], self._feeds)
+        known = ir.convenience.create_value_mapping(self._original.graph, include_subgraphs=False)
+        # The converted piece may take its sizes from elsewhere.
+        others = (known[name] for it in self.pieces for name in names(it.converted.inputs) if name in known)
+        wanted = _computed([*self._original.graph.outputs, *borders, *others], self._feeds)
         return {**self._feeds, **Excerpt(self._original, self._feeds, wanted).run(self._feeds)}
 
     def in_doubt(self, judge: Judge) -> list[Twins]:

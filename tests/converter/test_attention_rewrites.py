@@ -50,6 +50,8 @@ def attention(q="B,4,4,4", k="B,4,4,4", mask="B,1,1,4", outputs="", **steps):
         ),
         ({"keys": "e = Reshape(k, flat)  f = Transpose<perm=[0,2,1]>(e)  b = Reshape(f, back)"}, "Attention"),
         ({"queries": "a = Transpose<perm=[0,3,1,2]>(q)"}, "Transpose Attention"),
+        ({"keys": "b = Relu(k)"}, "Relu Transpose Attention"),
+        ({"scores": "p = MatMul(a, b)  s = Mul(p, each)"}, "Transpose Mul Attention"),
         ({"queries": "a = Mul(q, each)"}, "Mul Attention"),
         ({"queries": "a = Div(root, q)"}, "Div Attention"),
         ({"result": "o = MatMul(w, c)  y = Transpose<perm=[0,3,1,2]>(o)"}, "Attention Transpose"),
@@ -67,8 +69,7 @@ def test_is_replaced(changes, ops):
         {"outputs": ", float[B,4,4,4] w"},
         {"outputs": ", float[B,4,4,4] p"},
         {"mask": "2,B,1,1,4", "result": "o = MatMul(w, c)  y = ReduceMax<keepdims=0>(o, first)"},
-        {"keys": "b = Relu(k)"},
-        {"scores": "p = MatMul(a, b)  s = Mul(p, each)"},
+        {"scores": "p = MatMul(a, b)  s = Mul(p, mask)"},
         {"result": "y = MatMul(c, w)"},
     ],
 )

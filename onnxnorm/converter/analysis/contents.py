@@ -11,7 +11,7 @@ import onnx_ir as ir
 from .fact import RESHAPES, SMALL, Fact, attribute, op, permutation, reduced_axes
 from .polynomial import Expression, Polynomial, inverse, terms
 from .shapes import slices
-from .sizes import Dim, count, derived, expanded, is_size, is_static, quotient, unknown
+from .sizes import Dim, count, expanded, floor_quotient, is_size, is_static, unknown
 
 _MAX_SYMBOLIC = 64
 _MAX_TERMS = 8
@@ -73,8 +73,7 @@ def _divide_integers(a: Dim, b: Dim) -> Dim | None:
         return None
     if isinstance(a, int) and isinstance(b, int):
         return a // b
-    exact = quotient(a, b)
-    return derived("quotient", a, b) if exact is None else exact
+    return floor_quotient(a, b)
 
 
 def _divide(node: ir.Node, inputs: Any, a: np.ndarray, b: np.ndarray) -> Any:

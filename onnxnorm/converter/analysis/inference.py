@@ -14,18 +14,18 @@ import onnx
 import onnx_ir as ir
 
 from ...ops.graphs import opset_of, subgraphs
-from . import shapes
+from . import foreign, shapes
 from .contents import with_contents
 from .fact import Fact, attribute, op
 from .polynomial import Polynomial
+from .schemas import port_types
 from .sizes import Dim, Shape, unknown
 
-_MALFORMED = (ArithmeticError, AttributeError, IndexError, TypeError, ValueError)
+_MALFORMED = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
 """What a rule raises on a node that breaks its operator's contract. Nothing is then known about it."""
 _REJECTED = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError)
 _MAX_SHAPE_OPERAND = 64
 _USUAL_RANK = 3
-_FEATURE_SCALERS = ("ai.onnx.ml.Normalizer", "ai.onnx.ml.Scaler")  # ONNX infers nothing for them
 _PLACEHOLDERS = (None, "", "?", "*", "-1", "None")
 
 
@@ -67,10 +67,16 @@ class Facts(dict[ir.Value | None, Fact]):
         if subgraphs(node):
             return self._control_flow(node, [fact or Fact() for fact in inputs])
         function = self._model.functions.get(node.op_identifier())
-        if function is not None and op(node) not in shapes.FOREIGN_RULES:
+        if function is not None and op(node) not in foreign.RULES:
             given = dict(zip(function.inputs, inputs, strict=False))
             return self._visit(function.graph, {v: given.get(v) or Fact() for v in function.inputs})
-        return _infer_operator(node, inputs, opset_of(self._model, node.domain) or 1)
+        opset = opset_of(self._model, node.domain) or 1
+        if any(fact and fact.dtype is None for fact in inputs):  # the other inputs may tell
+            dtypes, _ = port_types(node, [fact.dtype if fact else None for fact in inputs], opset)
+            for value, dtype in zip(node.inputs, dtypes, strict=False):
+                if value and dtype and self[value].dtype is None:
+                    self[value] = _completed(Fact(dtype), value)
+        return _infer_operator(node, self.of_inputs(node), opset)
 
     def _control_flow(self, node: ir.Node, inputs: list[Fact]) -> list[Fact]:
         body = attribute(node, "body")
@@ -175,10 +181,10 @@ def _infer_operator(node: ir.Node, inputs: list[Fact | None], opset: int) -> lis
             tails = [fact and replace(fact, shape=fact.sizes, tail=None) for fact in inputs]
             return [Fact(result.dtype, tail=result.shape) for result in _infer_operator(node, tails, opset)]
         inputs = shapes.with_implied_rank(node, inputs)
-    if onnx.defs.has(node.op_type, opset, node.domain):
-        results, rule = _ask_onnx(node, inputs, opset), shapes.RULES.get(op(node))
-    else:
-        results, rule = _types_of_foreign(node, inputs), shapes.FOREIGN_RULES.get(op(node))
+    results = _ask_onnx(node, inputs, opset) if onnx.defs.has(node.op_type, opset, node.domain) else []
+    if not results or results[0].dtype is None or (results[0].shape is None and op(node) in foreign.RULES):
+        results = _ask_onnxruntime(node, inputs, opset)
+    rule = shapes.RULES.get(op(node))
     if rule and results and all(fact is None or fact.shape is not None for fact in inputs):
         with suppress(*_MALFORMED):
             if (shape := rule(node, *inputs)) is not None:
@@ -189,14 +195,12 @@ def _infer_operator(node: ir.Node, inputs: list[Fact | None], opset: int) -> lis
     return results
 
 
-def _types_of_foreign(node: ir.Node, inputs: list[Fact | None]) -> list[Fact]:
-    # onnxruntime's norms in the standard domain answer in the type of their scale.
-    like = inputs[1:2] if not node.domain and "LayerNorm" in node.op_type else inputs[0:1]
-    if op(node) not in shapes.FOREIGN_RULES or not like or like[0] is None:
-        return []
-    result = Fact(like[0].dtype)
-    # The fourth output of a norm with a residual is the sum.
-    return [result, Fact(), Fact(), result] if "LayerNorm" in node.op_type else [result]
+def _ask_onnxruntime(node: ir.Node, inputs: list[Fact | None], opset: int) -> list[Fact]:
+    results = list(map(Fact, port_types(node, [fact.dtype if fact else None for fact in inputs], opset)[1]))
+    with suppress(*_MALFORMED):
+        for result, shape in zip(results, foreign.RULES[op(node)](node, *inputs), strict=False):
+            result.shape = shape
+    return results
 
 
 def _ask_onnx(node: ir.Node, inputs: list[Fact | None], opset: int) -> list[Fact]:
@@ -229,8 +233,6 @@ def _ask_onnx(node: ir.Node, inputs: list[Fact | None], opset: int) -> list[Fact
         return []
     if not schema.has_type_and_shape_inference_function and op(node) in shapes.RULES and inputs[0]:
         return [Fact(ir.DataType.BOOL if node.op_type.endswith("OrEqual") else inputs[0].dtype)]
-    if op(node) in _FEATURE_SCALERS and inputs[0]:
-        return [Fact(ir.DataType.FLOAT, inputs[0].shape)]
     sizes = {name: dim for dim, name in names.items()}
     return [_from_proto(inferred.get(name, onnx.TypeProto()).tensor_type, sizes) for name in proto.output]
 

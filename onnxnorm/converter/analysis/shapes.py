@@ -8,10 +8,9 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ...ops.schema import DOMAIN
 from .fact import Fact, attribute, op, reduced_axes
 from .polynomial import Polynomial
-from .sizes import Dim, Shape, as_dim, broadcast, count, derived, expanded, is_size, quotient, unknown
+from .sizes import Dim, Shape, as_dim, broadcast, count, derived, expanded, floor_quotient, is_size, unknown
 
 _TO_THE_END = 2**31 - 1
 _BROADCASTING = (
@@ -53,21 +52,12 @@ def _like_input(node: ir.Node, x: Any, *_: Any) -> Shape:
     return x.shape
 
 
-def _like_input_but_last(node: ir.Node, x: Any, *_: Any) -> Shape:
-    return (*x.shape[:-1], unknown())
-
-
 def _matmul(node: ir.Node, a: Any, b: Any, *_: Any) -> Shape:
     columns = b.shape[-1:] if len(b.shape) > 1 else ()
     return (*broadcast(a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *columns)
 
 
-def _fused_matmul(node: ir.Node, a: Any, b: Any) -> Shape | None:
-    plain = not any(attr.value for name, attr in node.attributes.items() if name.startswith("trans"))
-    return _matmul(node, a, b) if plain and b.shape else None
-
-
-def _reshape(node: ir.Node, x: Any, target: Fact) -> Shape | None:
+def reshaped(node: ir.Node, x: Any, target: Fact) -> Shape | None:
     if target.elements is None:
         return None
     dims = [
@@ -77,8 +67,7 @@ def _reshape(node: ir.Node, x: Any, target: Fact) -> Shape | None:
     dims = [dim if dim == -1 else as_dim(dim) if is_size(dim) else unknown() for dim in dims]
     if -1 in dims:
         total, others = count(x.shape), count(dim for dim in dims if dim != -1)
-        rest = quotient(total, others)
-        dims[dims.index(-1)] = derived("quotient", total, others) if rest is None else rest
+        dims[dims.index(-1)] = floor_quotient(total, others)
     return tuple(dims)
 
 
@@ -103,8 +92,9 @@ def _tile(node: ir.Node, x: Any, repeats: Fact) -> Shape | None:
 
 def _concat(node: ir.Node, *inputs: Any) -> Shape:
     columns = list(zip(*(fact.shape for fact in inputs), strict=True))
-    # Off the axis all inputs agree, or the node fails: the plainest name for the size will do.
-    dims = [min(column, key=lambda dim: isinstance(dim, Polynomial)) for column in columns]
+    # Off the axis all inputs agree, or the node fails: the plainest name for the size will do. Of equals
+    # the last is the best: a cache comes first, and onnxruntime does not check one that is empty.
+    dims = [min(column[::-1], key=lambda dim: isinstance(dim, Polynomial)) for column in columns]
     axis = attribute(node, "axis")
     dims[axis] = as_dim(sum(map(expanded, columns[axis])))
     return tuple(dims)
@@ -162,31 +152,7 @@ RULES: dict[str, Callable[..., Shape | None]] = {
     "MatMul": _matmul,
     "MatMulInteger": _matmul,
     "Range": _range,
-    "Reshape": _reshape,
+    "Reshape": reshaped,
     "Slice": _slice,
     "Tile": _tile,
 }
-
-
-def _microsoft(rule: Callable[..., Shape], *names: str) -> dict[str, Callable[..., Shape]]:
-    return {f"com.microsoft.{name}": rule for name in names}
-
-
-def _xw_plus_b(node: ir.Node, x: Any, *_: Any) -> Shape:
-    return (*x.shape[:-1], attribute(node, "weights_shape", [unknown()])[-1])
-
-
-FOREIGN_RULES: dict[str, Callable[..., Shape | None]] = {
-    "LayerNormalization": _like_input,
-    "SimplifiedLayerNormalization": _like_input,
-    **dict.fromkeys(("Affine", "ImageScaler", "ParametricSoftplus", "Scale", "ScaledTanh"), _like_input),
-    **dict.fromkeys(("MeanVarianceNormalization", "ThresholdedRelu"), _like_input),  # before their opsets
-    "com.microsoft.FusedMatMul": _fused_matmul,
-    f"{DOMAIN}.LayerNorm": _like_input,
-    f"{DOMAIN}.XWPlusB": _xw_plus_b,
-    **_microsoft(_like_input, "BiasAdd", "BiasGelu", "FastGelu", "Gelu", "QuickGelu", "RotaryEmbedding"),
-    **_microsoft(_like_input, "GroupNorm", "SkipLayerNormalization", "SkipSimplifiedLayerNormalization"),
-    **_microsoft(_like_input_but_last, "Attention", "GroupQueryAttention"),
-    **_microsoft(_like_input_but_last, "DynamicQuantizeMatMul", "MatMulNBits"),
-}
-"""For operators that ONNX has no schema of."""

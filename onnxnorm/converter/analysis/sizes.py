@@ -5,9 +5,10 @@ A dimension is always a single term, such as `12 * batch`, so that dimensions di
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
@@ -30,6 +31,8 @@ class Symbol:
     """The sum that it stands for."""
     at_most: Dim = None
     broadcast_of: frozenset[Dim] = frozenset()
+    quotient_of: tuple[Dim, Dim] | None = None
+    age: int = field(default_factory=itertools.count().__next__)
 
 
 _symbols: WeakValueDictionary[Hashable, Symbol] = WeakValueDictionary()
@@ -79,6 +82,20 @@ def quotient(dividend: Dim, divisor: Dim) -> Dim | None:
     if any(c % factor or any(power < 0 for _, power in powers) for powers, c in parts.items()):
         return None
     return sum(term(powers, int(c // factor)) for powers, c in parts.items())
+
+
+def floor_quotient(dividend: Dim, divisor: Dim) -> Dim:
+    exact = quotient(dividend, divisor)
+    return derived("quotient", dividend, divisor, quotient_of=(dividend, divisor)) if exact is None else exact
+
+
+def ratio(a: Dim, b: Dim) -> int | None:
+    """How many times `b` is in `a`, if that is fixed. Either may be a size that a Reshape worked out."""
+    (top, bottom), (other_top, other_bottom) = (
+        (as_atom(it) or Symbol()).quotient_of or (it, 1) for it in (a, b)
+    )
+    times = quotient(top * other_bottom, other_top * bottom)
+    return times if isinstance(times, int) and times > 0 else None
 
 
 def broadcast(*shapes: Shape) -> Shape:

@@ -1,6 +1,6 @@
 """Linear layers: a product with constant weights, grown over its bias, activation and residual."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -9,12 +9,12 @@ import onnx_ir as ir
 from ...ops.formats import INT15
 from ...ops.packing import row_lengths
 from ..analysis.fact import RESHAPES, op
-from ..editor import Editor, label
-from ..piece import Finding, Refused, grow
-from ..report import Refusal
+from ..editor import Editor
+from ..piece import Finding, Objection, Refused, grow
 from .absorb import LAST_RULE, RULES
 from .balance import Balance
 from .layer import Linear
+from .parts import Joiner
 from .products import READERS
 from .tables import store_tables
 
@@ -23,28 +23,35 @@ _MOST_READERS = 16
 
 def find_linears(editor: Editor, *, fast: bool, is_wanted: Callable[[ir.Node], bool]) -> Iterator[Finding]:
     """Each layer is replaced as it is found."""
-    layers: list[Linear] = []
+    layers, joiner = list[Linear](), Joiner(editor)
     balances: dict[ir.Node, Balance] = {}
     for node in filter(is_wanted, editor.nodes()):
         try:
             linear = _grown(node, editor)
         except Refused as reason:
-            yield Refusal(label(node), "linear", str(reason))
+            yield Objection(node, "linear", str(reason))
             continue
         if linear is None or (linear.is_converted and not fast):
             continue
-        if fast and (objection := linear.weights.objection_to_int16()):
-            yield Refusal(label(node), "linear", f"it stays in full precision: {objection}")
+        siblings = list(_siblings(linear, editor, is_wanted))
+        if fast and node not in balances and (objection := linear.weights.objection_to_int16()):
+            yield Objection(node, "linear", f"it stays in full precision: {objection}")
+            siblings = []
         elif fast:
-            balances |= {} if node in balances else _balances(linear, editor, is_wanted, balances)
-            linear = replace(linear, precision="fast", layout=INT15, balance=balances[node])
-        if linear.precision == "fast" or not linear.is_converted:
-            layers.append(
-                linear
-                if linear.balance
-                else replace(linear, layout=linear.weights.exact_format(editor.opset))
+            balances |= (
+                {}
+                if node in balances
+                else _balances(linear, [it for it in siblings if it.anchor not in balances])
             )
-            yield layers[-1]
+            siblings = [each for each in siblings if balances.get(each.anchor) is balances[node]]
+        linear = joiner.joined(linear, siblings)
+        if node in balances:
+            layers.append(replace(linear, precision="fast", layout=INT15, balance=balances[node]))
+        elif linear.is_converted:
+            continue
+        else:
+            layers.append(replace(linear, layout=linear.weights.exact_format(editor.opset)))
+        yield layers[-1]
     if layers:
         store_tables(editor, layers)
 
@@ -57,38 +64,23 @@ def _grown(node: ir.Node, editor: Editor) -> Linear | None:
     return LAST_RULE(linear, editor) or linear
 
 
-def _balances(
-    linear: Linear, editor: Editor, is_wanted: Callable[[ir.Node], bool], settled: Collection[ir.Node]
-) -> dict[ir.Node, Balance]:
+def _siblings(linear: Linear, editor: Editor, is_wanted: Callable[[ir.Node], bool]) -> Iterator[Linear]:
+    """The other layers on its input, in the graph's order."""
+    direct = [node for node in linear.x.consumers() if node in editor.order][:_MOST_READERS]
+    behind = [reader for node in direct if op(node) in RESHAPES for reader in node.outputs[0].consumers()]
+    readers = {node for node in (*direct, *behind[:_MOST_READERS]) if node in editor.order} - {linear.anchor}
+    for node in () if linear.transposes_x else sorted(readers, key=editor.order.__getitem__):
+        with suppress(Refused):
+            other = node.graph is linear.anchor.graph and is_wanted(node) and _grown(node, editor)
+            if other and other.x is linear.x and not other.transposes_x:
+                yield other
+
+
+def _balances(linear: Linear, siblings: Sequence[Linear]) -> dict[ir.Node, Balance]:
     """One for this layer and for those that can share its rounding of X."""
     balance, members = Balance([row_lengths(linear.weights.matrix())]), [linear.anchor]
-    for node in () if linear.transposes_x else _readers(linear.x, editor):
-        if (
-            node is linear.anchor
-            or node in settled
-            or node.graph is not linear.anchor.graph
-            or not is_wanted(node)
-        ):
-            continue
-        with suppress(Refused):
-            other = _grown(node, editor)
-            if (
-                not other
-                or other.x is not linear.x
-                or other.transposes_x
-                or other.weights.objection_to_int16()
-            ):
-                continue
-            if balance.admits(lengths := row_lengths(other.weights.matrix())):
-                balance.lengths.append(lengths)
-                members.append(node)
+    for other in (each for each in siblings if not each.weights.objection_to_int16()):
+        if balance.admits(lengths := row_lengths(other.weights.matrix())):
+            balance.lengths.append(lengths)
+            members.append(other.anchor)
     return dict.fromkeys(members, balance)
-
-
-def _readers(x: ir.Value, editor: Editor) -> list[ir.Node]:
-    """Those of `x` and of its reshaped forms, in the graph's order."""
-    direct = [node for node in x.consumers() if node in editor.order]
-    behind = [reader for node in direct if op(node) in RESHAPES for reader in node.outputs[0].consumers()]
-    return sorted(
-        {node for node in (*direct, *behind) if node in editor.order}, key=editor.order.__getitem__
-    )[:_MOST_READERS]

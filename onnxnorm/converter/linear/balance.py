@@ -32,9 +32,9 @@ class Balance:
         joint = Balance([*self.lengths, lengths])
         return bool((joint.factors <= _WEAKEST * np.min(joint.lengths, axis=0)).all())
 
-    def rounded(self, x: ir.Value, factors: ir.Value, splice: Splice) -> ir.Value | None:
-        """A layer on its own rounds X itself."""
-        if len(self.lengths) > 1 and x not in self._rounded:
+    def rounded(self, x: ir.Value, factors: ir.Value, layers: int, splice: Splice) -> ir.Value | None:
+        """For a node of so many layers. One that holds them all rounds X itself."""
+        if len(self.lengths) > layers and x not in self._rounded:
             self._rounded[x] = splice.ahead_of_readers(
                 ROUND_ROWS, x, factors, Fact(ir.DataType.INT32, (unknown(),))
             )

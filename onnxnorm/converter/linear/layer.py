@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from ...ops.formats import PANELS, Format
 from ...ops.schema import DOMAIN, XW_PLUS_B, Setting
+from ..analysis.fact import known
 from ..editor import Editor, Splice
 from ..piece import Piece
 from .balance import Balance
@@ -30,6 +31,20 @@ class Linear(Piece):
     """Reshapes and Transposes of the output, which stay, on the way to a scaling that was folded."""
     scaled_view: ir.Value | None = None
     """The result of that scaling."""
+    members: tuple[ir.Node, ...] = ()
+    """The anchors, if it joins several layers."""
+    gated: bool = False
+    split: tuple[int, ...] | None = None
+    other_outputs: tuple[ir.Value, ...] = ()
+
+    @property
+    def anchors(self) -> tuple[ir.Node, ...]:
+        return self.members or (self.anchor,)
+
+    @property
+    def place(self) -> ir.Node:
+        """A split layer has no operand but X that may come later than its anchor."""
+        return self.anchor if self.split else known(self.output.producer())
 
     @property
     def is_converted(self) -> bool:
@@ -43,20 +58,24 @@ class Linear(Piece):
         return self.weights.stored(editor, self.layout, self.balance.factors if self.balance else None)
 
     def emit(self, splice: Splice) -> None:
-        output: Any = splice.facts[self.output]
         bias = self.bias
         if bias is not None and not isinstance(bias, ir.Value):
-            bias = splice.constant("bias", np.resize(bias, self.weights.shape[1]), output.dtype)
+            bias = splice.constant("bias", np.resize(bias, self.weights.shape[1]), self.weights.dtype)
         x = splice.standard("Transpose", self.x) if self.transposes_x else self.x
         weights = self.stored(splice.editor)
-        rounded = self.balance and self.balance.rounded(x, weights["XScale"], splice)
-        attributes = {"activation": self.activation, **self.format_attributes}
+        rounded = self.balance and self.balance.rounded(x, weights["XScale"], len(self.anchors), splice)
+        attributes = {"activation": self.activation, "split": self.split, "gated": int(self.gated)}
         inputs = {"X": x, "B": bias, "Residual": self.residual, "Rounded": rounded, **weights}
-        y = splice.ours(XW_PLUS_B, inputs, attributes, {"Y": output})["Y"]
+        olds = dict(
+            zip((port.name for port in XW_PLUS_B.outputs), (self.output, *self.other_outputs), strict=False)
+        )
+        facts = {port: splice.facts[old] for port, old in olds.items()}
+        results = splice.ours(XW_PLUS_B, inputs, attributes | self.format_attributes, facts)
         if self.scaled_view is None:
-            splice.stand_in(self.output, y)
+            for port, old in olds.items():
+                splice.stand_in(old, results[port])
             return
-        splice.reroute(self.output, y)
+        splice.reroute(self.output, results["Y"])
         for view in self.views:
             splice.rename(view)
         splice.stand_in(self.scaled_view, self.views[-1])

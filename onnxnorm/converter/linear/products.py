@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from ...ops.formats import FORMATS, KN, NK, PORTS
 from ...ops.graphs import by_port
-from ...ops.schema import DOMAIN, REVISION, XW_PLUS_B
+from ...ops.schema import DOMAIN, XW_PLUS_B
 from ..analysis.fact import attribute, holds, permutation
 from ..analysis.rounding import representable
 from ..analysis.sizes import alike, is_static
@@ -109,7 +109,11 @@ def _converted(node: ir.Node, editor: Editor) -> Linear | None:
     tensors = {port: tensor for port, tensor in stored.items() if tensor is not None}
     if "X" not in inputs or "W" not in tensors or len(tensors) < len(stored) or len(shape) != 2:
         return None
-    if not layout.is_packed or layout.products != "floats" or given["revision"] != REVISION:
+    if (
+        not layout.is_packed
+        or layout.products != "floats"
+        or attribute(node, "revision", 1) > XW_PLUS_B.revision
+    ):
         return None
     if any(tensor.shape.numpy() != layout.shapes(*shape).get(port) for port, tensor in tensors.items()):
         raise Refused("its packed weights do not fit weights_shape")
@@ -126,6 +130,9 @@ def _converted(node: ir.Node, editor: Editor) -> Linear | None:
         bias=inputs.get("B"),
         residual=inputs.get("Residual"),
         activation=str(given["activation"]),
+        gated=bool(given["gated"]),
+        split=tuple(attribute(node, "split", ())) or None,
+        other_outputs=tuple(node.outputs[1:]),
     )
 
 

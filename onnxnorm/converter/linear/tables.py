@@ -23,7 +23,7 @@ def store_tables(editor: Editor, layers: Sequence[Linear]) -> None:
     """`layers` are those that were replaced."""
     by_shape: dict[tuple[int, ...], list[Linear]] = defaultdict(list)
     for layer in layers:
-        if layer.weights.dtype == ir.DataType.FLOAT and not layer.weights.is_scaled:
+        if layer.weights.dtype == ir.DataType.FLOAT and not layer.weights.is_scaled and not layer.members:
             by_shape[layer.weights.shape[::-1]].append(layer)
     for node in editor.nodes():
         is_lookup = our_operator(node) == EMBEDDING
@@ -68,7 +68,7 @@ def _narrow(gather: ir.Node, table: ir.Value, editor: Editor) -> None:
         editor.facts[table].tensor,
         all(op(reader) == "Gather" and index == 0 for reader, index in table.uses()),
     )
-    if tensor is None or not only_looked_up or not (layout := lossless_format(tensor, editor.opset)):
+    if tensor is None or not only_looked_up or not (layout := lossless_format([tensor], editor.opset)):
         return
     dtype = ir.DataType.from_numpy(np.dtype(layout.element))
     narrow = ir.LazyTensor(

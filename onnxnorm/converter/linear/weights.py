@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -10,6 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ...ops.formats import INT15, LOSSLESS, PANELS, Format, Stored
+from ...ops.packing import PANEL
 from ..analysis.fact import read
 from ..analysis.rounding import is_moderate
 from ..editor import Editor
@@ -34,6 +35,11 @@ class Weights:
     factors: np.ndarray = field(default_factory=lambda: np.ones(1))
 
     @property
+    def key(self) -> tuple[object, ...]:
+        """Equal for weights that are the same but for their factors."""
+        return *self.tensors.values(), self.layout
+
+    @property
     def is_scaled(self) -> bool:
         return bool((self.factors != 1).any())
 
@@ -53,7 +59,7 @@ class Weights:
 
     def exact_format(self, opset: int) -> Format:
         """The smallest that loses nothing."""
-        return (self.dtype == ir.DataType.FLOAT and lossless_format(self.tensors["W"], opset)) or PANELS
+        return (self.dtype == ir.DataType.FLOAT and lossless_format([self.tensors["W"]], opset)) or PANELS
 
     def objection_to_int16(self) -> str | None:
         if self.dtype != ir.DataType.FLOAT:
@@ -84,7 +90,7 @@ class Weights:
         if row_factors is not None:
             small, _ = {"XScale": row_factors}, shapes.pop("XScale")
         packer = _Packer(partial(weights._pack, layout, row_factors))
-        key = (*self.tensors.values(), self.layout, self.dtype, layout, weights.factors.tobytes())
+        key = (self.key, self.dtype, layout, weights.factors.tobytes())
         values = {}
         for port, shape in shapes.items():
             dtype = (
@@ -100,7 +106,46 @@ class Weights:
         return values | {port: editor.array(f"{self.name}.{port}", array) for port, array in small.items()}
 
     def _pack(self, layout: Format, row_factors: np.ndarray | None) -> Stored:
-        return layout.pack(self.matrix()) if row_factors is None else INT15.pack(self.matrix(), row_factors)
+        return _packed(self.matrix(), layout, row_factors)
+
+
+@dataclass(frozen=True)
+class Joined(Weights):
+    """Whole panels of other weights, side by side. It takes their factors over."""
+
+    sources: tuple[tuple[Weights, range], ...] = ()
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        return tuple((weights.key, columns) for weights, columns in self.sources)
+
+    def matrix(self) -> np.ndarray:
+        return np.hstack(list(self._matrices()))
+
+    def exact_format(self, opset: int) -> Format:
+        tensors = [weights.tensors["W"] for weights, _ in self.sources]
+        return (self.dtype == ir.DataType.FLOAT and lossless_format(tensors, opset)) or PANELS
+
+    def _matrices(self) -> Iterator[np.ndarray]:
+        factors, start = np.resize(self.factors, self.shape[1]), 0
+        for weights, columns in self.sources:
+            matrix = replace(weights, factors=np.ones(1)).matrix()[:, columns.start : columns.stop]
+            own, start = factors[start : start + len(columns)], start + len(columns)
+            yield matrix * own.astype(matrix.dtype) if (own != 1).any() else matrix
+
+    def _pack(self, layout: Format, row_factors: np.ndarray | None) -> Stored:
+        shapes, whole, start = layout.shapes(*self.shape), dict[str, np.ndarray](), 0
+        for matrix in self._matrices():
+            stored = _packed(matrix, layout, row_factors)
+            for port in stored.keys() - {"XScale"}:  # their first axis is that of the panels
+                whole[port] = whole[port] if start else np.empty(shapes[port], stored[port].dtype)
+                whole[port][start : start + len(stored[port])] = stored[port]
+            start += matrix.shape[1] // PANEL
+        return whole
+
+
+def _packed(matrix: np.ndarray, layout: Format, row_factors: np.ndarray | None) -> Stored:
+    return layout.pack(matrix) if row_factors is None else INT15.pack(matrix, row_factors)
 
 
 class _Packer:
@@ -116,20 +161,18 @@ class _Packer:
         return ir.Tensor(self._waiting.pop(port), dtype)
 
 
-def lossless_format(tensor: ir.TensorProtocol, opset: int) -> Format | None:
-    """The first 16-bit format that holds every element exactly."""
-    elements = read(tensor).reshape(-1)
-    return next((each for each in LOSSLESS if opset >= each.oldest_opset and _holds(each, elements)), None)
+def lossless_format(tensors: Sequence[ir.TensorProtocol], opset: int) -> Format | None:
+    """The first 16-bit format that holds all their values exactly."""
 
-
-def _holds(layout: Format, elements: np.ndarray) -> bool:
-    with np.errstate(all="ignore"):
-        return elements.dtype.name == layout.element or all(
-            np.array_equal(
-                part.astype(layout.element).astype(np.float32), part.astype(np.float32, copy=False)
-            )
-            for part in _parts(elements)
+    def holds(element: str | None) -> bool:
+        parts = (part for tensor in tensors for part in _parts(read(tensor).ravel()))
+        return all(
+            np.array_equal(it.astype(element).astype(np.float32), it.astype(np.float32, copy=False))
+            for it in parts
         )
+
+    with np.errstate(over="ignore"):
+        return next((each for each in LOSSLESS if opset >= each.oldest_opset and holds(each.element)), None)
 
 
 def _parts(elements: np.ndarray) -> Iterator[np.ndarray]:

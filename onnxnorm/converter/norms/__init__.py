@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from ..editor import Editor, label
-from ..piece import Finding, Refused, check_not_quantised, grow
-from ..report import Refusal
+from ..editor import Editor
+from ..piece import Finding, Objection, Refused, check_not_quantised, grow
 from . import native
 from .absorb import RULES
 from .decomposed import Search
@@ -31,5 +30,5 @@ def _grown(norm: Norm, editor: Editor) -> Finding:
         check_not_quantised(norm.x, norm.output, editor)
         _check_not_half_centred(norm, editor)
     except Refused as reason:
-        return Refusal(label(norm.anchor), norm.kind, str(reason))
+        return Objection(norm.anchor, norm.kind, str(reason))
     return norm if norm.epilogue else grow(norm, editor, RULES)

@@ -11,9 +11,8 @@ from ..analysis.algebra import REDUCTIONS, Deviation, Expansion, Moment, Term, X
 from ..analysis.fact import known, op
 from ..analysis.polynomial import ONE, Expression, atom, atoms, close, term, terms
 from ..analysis.sizes import broadcast
-from ..editor import Editor, label
-from ..piece import Refused, check_input, operand_of
-from ..report import Refusal
+from ..editor import Editor
+from ..piece import Objection, Refused, check_input, operand_of
 from .absorb import scaled, shifted
 from .norm import Norm
 
@@ -37,10 +36,10 @@ class Search:
                 return
             yield norm
 
-    def refusals(self) -> Iterator[Refusal]:
+    def refusals(self) -> Iterator[Objection]:
         """For each root of a statistic that is still in the graph."""
         left = (node for node in self._doubts if node.graph is not None)
-        return (Refusal(label(node), "layer_norm", self._doubts[node]) for node in left if self._doubts[node])
+        return (Objection(node, "layer_norm", self._doubts[node]) for node in left if self._doubts[node])
 
     def _possible_inputs(self, reduction: ir.Node) -> list[ir.Value]:
         """What is summed, and what that is a square or a multiple of, farthest first."""

@@ -9,16 +9,15 @@ import onnx_ir as ir
 
 from ..analysis.fact import FLOATS, attribute, holds, op
 from ..analysis.sizes import Shape, count, is_static
-from ..editor import Editor, label
-from ..piece import Refused, check_input, operand_of
-from ..report import Refusal
+from ..editor import Editor
+from ..piece import Objection, Refused, check_input, operand_of
 from .absorb import simplified
 from .norm import Norm, Parameter
 
 _SHAPE_SLICING_OPSET = 15
 
 
-def recognise(node: ir.Node, editor: Editor) -> Iterator[Norm | Refusal]:
+def recognise(node: ir.Node, editor: Editor) -> Iterator[Norm | Objection]:
     if op(node) not in _READERS or not node.inputs or node.inputs[0] is None:
         return
     kind, read = _READERS[op(node)]
@@ -48,7 +47,7 @@ def recognise(node: ir.Node, editor: Editor) -> Iterator[Norm | Refusal]:
         if any(_used(node, index) not in (None, *norm.side_outputs) for index in range(1, len(node.outputs))):
             raise Refused("its statistics are read")
     except Refused as reason:
-        yield Refusal(label(node), kind, str(reason))
+        yield Objection(node, kind, str(reason))
     else:
         yield simplified(norm)
 

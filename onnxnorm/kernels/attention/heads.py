@@ -1,16 +1,18 @@
-"""softmax(Q @ K.T * scale + mask) @ V for each head, in bands of queries whose scores stay in cache."""
+"""softmax(scores of Q and K) @ V for each head, in bands of queries whose scores stay in cache."""
 
+from collections.abc import Sequence
+from math import inf
 from typing import NamedTuple
 
 from ...jit import (
     FLOAT32,
     INT64,
-    Number,
     Pointer,
     Value,
     Variable,
     cases,
     ceil_div,
+    choose,
     clamp,
     lift,
     loop,
@@ -18,15 +20,19 @@ from ...jit import (
     minimum,
     parallel,
     round_up,
+    select,
     stack,
+    subroutine,
     when,
 )
 from ...ops.packing import PANEL
+from ...ops.schema import MAX_RANK
 from ..products.block import Lines
 from ..resources import STREAMING_ROWS, TASK_WORK, WANTED_TASKS, Resources
 from .integers import InIntegers, is_safe
-from .softmax import Weighting, softmax
-from .ways import BAND, Head, InFloats, InPlace, Room, Way
+from .scores import Scoring, Span, Term, Terms, dead_below, may_remove_keys, needed_keys
+from .softmax import softmax
+from .ways import BAND, Head, InFloats, InPlace, Room, Way, peak
 
 TASK_QUERIES = 192  # fewer would not repay a task's own packing of K and V
 FEW_QUERIES = 12  # then K and V are read in place
@@ -35,68 +41,127 @@ _TILES = 24  # a multiple of every tile's height, but for NEON's
 
 
 class Heads(NamedTuple):
-    """A tensor `[batch, head, row, column]`, by its strides."""
+    """A tensor `[..., head, row, column]`. Its data is null if it is absent."""
 
     data: Pointer
-    batch: Value
-    head: Value
-    row: Value
-    column: Number = 1
+    strides: Pointer
+    """From the last axis backwards."""
+    shared: Value
+    """By how many heads each of its own is."""
 
-    def of(self, batch: Value, head: Value) -> Lines:
-        return Lines(self.data + batch * self.batch + head * self.head, self.row)
+    def of(self, place: Pointer, axes: Value, stacked: Value) -> Lines:
+        """The head with those indices, from the last backwards. If `stacked`, the next heads are its rows."""
+        start = self.data + _offset(self.strides + 2, self.shared, place, axes)
+        return Lines(start.where(self.data.present, self.data), self.strides[select(stacked, 2, 1)])
 
 
 class Job(NamedTuple):
-    batches: Value
-    heads: Value
+    sizes: Pointer
+    """Of the axes up to that of the heads."""
+    axes: Value
     queries: Value
     keys: Value
     depth: Value  # of Q and K
     width: Value  # of V and Y
-    scale: Value
-    nan_to_zero: Value
+    scoring: Scoring
     may_round: bool
 
 
-def attend(resources: Resources, job: Job, q: Heads, k: Heads, v: Heads, mask: Heads, y: Heads) -> None:
-    """Y has at least one element. The mask's data is null if there is none."""
-    heads = job.batches * job.heads
-    parts = clamp(job.queries // TASK_QUERIES, 1, ceil_div(WANTED_TASKS, heads))
-    share = round_up(ceil_div(job.queries, parts), _TILES)
-    work = heads * maximum(job.queries, STREAMING_ROWS) * job.keys * (job.depth + job.width)
-    ways: list[type[Way]] = [InPlace, InFloats, *[InIntegers] * job.may_round]
+class Queries(NamedTuple):
+    """Those of one task."""
+
+    q: Lines
+    y: Lines
+    size: Value
+    terms: Terms
+    dead: Value
+    """Keys whose terms are below this need not be computed. It is -inf if all must."""
+
+
+def attend(
+    resources: Resources, job: Job, qkv: tuple[Heads, Heads, Heads], terms: Sequence[Heads], y: Heads
+) -> None:
+    """Y has at least one element. The terms are the mask, the bias, the flags to keep and the fill."""
+    (q, k, v), total = qkv, Variable(1)
+    for axis in loop(job.axes):
+        total.value *= job.sizes[axis]
+    # The single queries of the heads that share K and V pass over those together.
+    is_one_head = (k.strides[2] == 0) & (v.strides[2] == 0)
+    together = select(job.queries == 1, select(is_one_head, job.sizes[job.axes - 1], k.shared), 1)
+    heads, rows, stacked = total.value // together, job.queries * together, together > 1
+    parts = clamp(rows // TASK_QUERIES, 1, ceil_div(WANTED_TASKS, heads))
+    share = round_up(ceil_div(rows, parts), _TILES)
+    parts = ceil_div(rows, share)
+    work = heads * maximum(rows, STREAMING_ROWS) * job.keys * (job.depth + job.width)
 
     for task in parallel(resources.pool, heads * parts, work >= 2 * TASK_WORK):
-        place, first = (task // parts // job.heads, task // parts % job.heads), task % parts * share
-        count, head = (
-            minimum(job.queries - first, share),
-            Head(k.of(*place), v.of(*place), job.keys, job.depth, job.width),
+        place, rest = stack(INT64, MAX_RANK), Variable(task // parts * together)
+        for back in loop(job.axes):
+            size = job.sizes[job.axes - 1 - back]
+            place[back], rest.value = rest.value % size, rest.value // size
+        first = task % parts * share
+        of_k, of_v = (each.of(place, job.axes, lift(False)) for each in (k, v))
+        head = Head(of_k, of_v, job.keys, job.depth, job.width)
+        own = Terms._make(
+            (*(Term(*it.of(place, job.axes, stacked), it.strides[0]) for it in terms), job.scoring)
         )
-        queries, results = q.of(*place).below(first), y.of(*place).below(first)
-        masks = mask.of(*place)._replace(start=mask.of(*place).start.where(mask.data.present, mask.data))
-        weighting = Weighting(job.keys, job.scale, job.nan_to_zero, masks, lift(mask.column)).below(first)
-        choice = Variable((job.queries > FEW_QUERIES).to(INT64))
-        if job.may_round:
-            with when((minimum(job.queries, job.keys) >= ROUNDED_QUERIES) & (job.depth > 0)):
-                choice.value += is_safe(head, queries, count, job.scale).to(INT64)
-        for chosen in cases(choice.value, range(len(ways))):
-            _attend(resources, ways[chosen], head, weighting, queries, count, results)
+        of_q, of_y = (each.of(place, job.axes, stacked).below(first) for each in (q, y))
+        _task(resources, job, head, of_q, of_y, minimum(rows - first, share), own.moved(first), rows)
 
 
-def _attend(
-    resources: Resources, kind: type[Way], head: Head, weighting: Weighting, q: Lines, count: Value, y: Lines
+@subroutine
+def _offset(strides: Pointer, shared: Value, place: Pointer, axes: Value) -> Value:
+    offset = Variable(choose(shared == 1, lambda: place[0], lambda: place[0] // shared) * strides[0])
+    for back in loop(1, axes):
+        offset.value += place[back] * strides[back]
+    return offset.value
+
+
+def _task(
+    resources: Resources, job: Job, head: Head, q: Lines, y: Lines, count: Value, terms: Terms, rows: Value
 ) -> None:
+    """`count` of the head's `rows` of queries."""
+    packs = rows > FEW_QUERIES
+    skips = choose(
+        packs & (job.keys > PANEL), lambda: may_remove_keys(terms, count, job.keys), lambda: lift(False)
+    )
+    rounds = (minimum(rows, job.keys) >= ROUNDED_QUERIES) & (job.depth > 0) & job.may_round
+    dead, choice = Variable(lift(-inf, FLOAT32)), Variable(packs.to(INT64))
+    with when(skips | rounds):
+        largest = peak(q, count, job.depth) * peak(head.k, job.keys, job.depth) * abs(job.scoring.scale)
+        of_values = peak(head.v, job.keys, job.width)
+        choice.value += (rounds & is_safe(largest, of_values)).to(INT64)
+        # A weight of 0 does not hide a NaN or an infinity.
+        with when(skips & (largest < inf) & (of_values < inf)):
+            dead.value = dead_below(largest * job.depth.to(FLOAT32))
+
+    # Padding is the same for all queries, so those keys are not even packed.
+    first, keys = Variable(0), Variable(job.keys)
+    with when((dead.value > -inf) & ~terms.have_rows):
+        first.value, keys.value = needed_keys(terms, lift(1), job.keys, dead.value, 1)
+        dead.value = -inf
+    head = head._replace(k=head.k.below(first.value), v=head.v.below(first.value), keys=keys.value)
+    queries = Queries(q, y, count, terms.moved(0, first.value), dead.value)
+    ways: list[type[Way]] = [InPlace, InFloats, *[InIntegers] * job.may_round]
+    for chosen in cases(choice.value, range(len(ways))):
+        _attend(resources, ways[chosen], head, queries)
+
+
+def _attend(resources: Resources, kind: type[Way], head: Head, queries: Queries) -> None:
     def laid_out(room: Room) -> tuple[Way, Lines]:
         stride = round_up(head.keys, PANEL) | PANEL
-        return kind(head, room), Lines(room.take(clamp(count, 1, BAND) * stride), stride)
+        return kind(head, room), Lines(room.take(clamp(queries.size, 1, BAND) * stride), stride)
 
     laid_out(measured := Room())
     with resources.borrow(FLOAT32, measured.used) as block:
         (way, scores), shares = laid_out(Room(block)), stack(FLOAT32, BAND)
         way.prepare()
-        for top in loop(0, count, BAND):
-            rows = minimum(count - top, BAND)
-            way.score(scores, q.below(top), rows)
-            softmax(weighting.below(top), scores, rows, shares)
-            way.mix(y.below(top), scores, rows, shares)
+        for top in loop(0, queries.size, BAND):
+            rows, terms = minimum(queries.size - top, BAND), queries.terms.moved(top)
+            first, keys = Variable(0), Variable(head.keys)
+            with when(queries.dead > -inf):
+                first.value, keys.value = needed_keys(terms, rows, head.keys, queries.dead, way.keys_apart)
+            span = Span(first.value, keys.value)
+            way.score(scores, queries.q.below(top), rows, span)
+            softmax(terms.moved(0, span.first), scores, rows, span.size, shares)
+            way.mix(queries.y.below(top), scores, rows, span, shares)

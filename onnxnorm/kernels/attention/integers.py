@@ -8,21 +8,20 @@ from ...jit import (
     Value,
     Variable,
     ceil_div,
-    lanes_of,
     lift,
     loop,
     maximum,
     minimum,
     round_up,
-    subroutine,
     vectors,
 )
 from ...ops.formats import LIMITS
 from ...ops.packing import BLOCK, LENGTH, PANEL
 from ..products.block import Lines, Rows
-from ..products.panels import copy_transposed
+from ..products.panels import Panels, copy_transposed
 from ..products.rounded import RoundedRows, nearest, reciprocal_of_power
-from .ways import BAND, Head, InFloats, Room
+from .scores import Span
+from .ways import BAND, Head, InFloats, Room, peak
 
 _LIMIT = LIMITS["int15"]
 _EXPONENT = 0xFF << 23
@@ -30,34 +29,25 @@ _LARGEST_SCORES = 128
 """A score errs by about 2.5e-5 of a query's length times a key's largest element, as do the weights."""
 
 
-def is_safe(head: Head, q: Lines, queries: Value, scale: Value) -> Value:
-    """Whether the head is finite, and its scores are so small that rounding would not move the weights."""
-    peaks = [_peak(*each) for each in ((q, queries, head.depth), (head.k, head.keys, head.depth))]
-    return (peaks[0] * peaks[1] * abs(scale) < _LARGEST_SCORES) & (
-        _peak(head.v, head.keys, head.width) < 2.0**60
-    )
-
-
-@subroutine
-def _peak(lines: Lines, rows: Value, columns: Value) -> Value:
-    """NaN if any element is."""
-    highest = Variable(lift(0, INT32, lanes_of(INT32)))
-    for row in loop(rows):
-        for lanes in vectors(columns, FLOAT32):
-            highest.value = maximum(highest.value, abs(lines.at(row)[lanes]).view(INT32))
-    return highest.value.fold(maximum).view(FLOAT32)
+def is_safe(largest_term: Value, largest_value: Value) -> Value:
+    """Whether a head is finite, and its scores are so small that rounding would not move the weights."""
+    return (largest_term < _LARGEST_SCORES) & (largest_value < 2.0**60)
 
 
 class InIntegers(InFloats):
     """Q and the weights are rounded as a linear layer's X is, and K and V as its W."""
 
     products = "int15"
+    keys_apart = BLOCK
 
     def __init__(self, head: Head, room: Room) -> None:
         super().__init__(head, room)
         kernel, keys = self.kernel, round_up(head.keys, PANEL)
-        self.k = self.k._replace(steps=room.take(keys * (head.depth // BLOCK + 1)))
-        self.v = self.v._replace(steps=room.take(round_up(head.width, PANEL) * (keys // BLOCK + 1)))
+        self._k_steps, self._v_steps = (
+            Panels(room.take(round_up(columns, PANEL) * (depth // BLOCK + 1)), depth // BLOCK + 1, columns)
+            for depth, columns in ((head.depth, head.keys), (head.keys, head.width))
+        )
+        self.k, self.v = self.k._replace(steps=self._k_steps), self.v._replace(steps=self._v_steps)
         self._factors, self._reciprocals = room.take(keys), room.take(keys)
         sizes = (
             (kernel, BAND, head.depth),
@@ -74,19 +64,20 @@ class InIntegers(InFloats):
         self._balance_values()
         self._round_values()
 
-    def score(self, scores: Lines, q: Rows, rows: Value) -> None:
+    def score(self, scores: Lines, q: Rows, rows: Value, keys: Span) -> None:
         assert isinstance(q, Lines)
         self._q.fill(lift(0), rows, *q, _LIMIT, None)
-        super().score(scores, self._q, rows)
+        super().score(scores, self._q, rows, keys)
 
-    def mix(self, y: Lines, weights: Rows, rows: Value, shares: Pointer) -> None:
+    def mix(self, y: Lines, weights: Rows, rows: Value, keys: Span, shares: Pointer) -> None:
         assert isinstance(weights, Lines)
-        self._weights.fill(lift(0), rows, *weights, _LIMIT, self._factors)
-        super().mix(y, self._weights, rows, shares)
+        rounded = self._weights._replace(depth=keys.size)
+        rounded.fill(lift(0), rows, *weights, _LIMIT, self._factors + keys.first)
+        super().mix(y, rounded, rows, keys, shares)
 
     def _round_keys(self) -> None:
         head, few = self.head, self._few_keys
-        steps = self.k.step_panels
+        steps = self._k_steps
         for first in loop(0, head.keys, PANEL):
             count = minimum(head.keys - first, PANEL)
             few.fill(lift(0), count, *head.k.below(first), _LIMIT, None)
@@ -101,11 +92,11 @@ class InIntegers(InFloats):
         """Each key's values get a factor, as in int15, so that those of a masked key may be anything."""
         head = self.head
         for key in loop(head.keys):
-            power = maximum(_peak(head.v.below(key), lift(1), head.width).view(INT32) & _EXPONENT, 1 << 23)
+            power = maximum(peak(head.v.below(key), lift(1), head.width).view(INT32) & _EXPONENT, 1 << 23)
             self._factors[key], self._reciprocals[key] = power.view(FLOAT32), reciprocal_of_power(power)
 
     def _round_values(self) -> None:
-        head, steps = self.head, self.v.step_panels
+        head, steps = self.head, self._v_steps
         for first in loop(0, head.keys, BLOCK):
             stop = minimum(first + BLOCK, head.keys)
             for lanes in vectors(head.width, FLOAT32):
@@ -113,12 +104,15 @@ class InIntegers(InFloats):
                 def balanced(key: Value, lanes: Lanes = lanes) -> Value:
                     return head.v.at(key)[lanes] * self._reciprocals[key]
 
-                peak, squares = (Variable(lift(0, FLOAT32, lanes.width)) for _ in range(2))
+                highest, squares = (Variable(lift(0, FLOAT32, lanes.width)) for _ in range(2))
                 for key in loop(first, stop):
                     value = balanced(key)
-                    peak.value, squares.value = maximum(peak.value, abs(value)), squares.value + value * value
+                    highest.value, squares.value = (
+                        maximum(highest.value, abs(value)),
+                        squares.value + value * value,
+                    )
                 step = maximum(
-                    squares.value.sqrt() * (1 / LENGTH), maximum(peak.value, 2.0**-40) * (1 / _LIMIT)
+                    squares.value.sqrt() * (1 / LENGTH), maximum(highest.value, 2.0**-40) * (1 / _LIMIT)
                 )
                 steps.at(first // BLOCK, lift(lanes.start)).store(step)
                 per_step = 1 / step

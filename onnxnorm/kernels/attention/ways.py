@@ -3,7 +3,23 @@
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
-from ...jit import FLOAT32, INT32, DType, Number, Pointer, Value, ceil_div, lift, loop, round_up, vectors
+from ...jit import (
+    FLOAT32,
+    INT32,
+    DType,
+    Number,
+    Pointer,
+    Value,
+    Variable,
+    ceil_div,
+    lanes_of,
+    lift,
+    loop,
+    maximum,
+    round_up,
+    subroutine,
+    vectors,
+)
 from ...ops.formats import Products
 from ...ops.packing import PANEL
 from ..products.block import Lines, Patch, Rows, multiply
@@ -12,6 +28,7 @@ from ..products.micro import micro_kernel
 from ..products.panels import Panels
 from ..products.sweep import Outlet
 from ..products.weights import Packed
+from .scores import Span
 
 BAND = 48
 """Queries that pass under each strip of K and V."""
@@ -23,6 +40,16 @@ class Head(NamedTuple):
     keys: Value
     depth: Value  # of Q and K
     width: Value  # of V and Y
+
+
+@subroutine
+def peak(lines: Lines, rows: Value, columns: Value) -> Value:
+    """The largest magnitude: NaN if any element is."""
+    highest = Variable(lift(0, INT32, lanes_of(INT32)))
+    for row in loop(rows):
+        for lanes in vectors(columns, FLOAT32):
+            highest.value = maximum(highest.value, abs(lines.at(row)[lanes]).view(INT32))
+    return highest.value.fold(maximum).view(FLOAT32)
 
 
 class Room:
@@ -37,6 +64,9 @@ class Room:
 
 
 class Way(ABC):
+    keys_apart = PANEL
+    """A span of keys starts at a multiple of this."""
+
     def __init__(self, head: Head, room: Room) -> None:
         self.head = head
 
@@ -44,20 +74,20 @@ class Way(ABC):
         """Once, before the first band of queries."""
 
     @abstractmethod
-    def score(self, scores: Lines, q: Lines, rows: Value) -> None: ...
+    def score(self, scores: Lines, q: Lines, rows: Value, keys: Span) -> None: ...
 
     @abstractmethod
-    def mix(self, y: Lines, weights: Lines, rows: Value, shares: Pointer) -> None: ...
+    def mix(self, y: Lines, weights: Lines, rows: Value, keys: Span, shares: Pointer) -> None: ...
 
 
 class InPlace(Way):
     """For a few queries, as in decoding a token, which would not repay packing K and V."""
 
-    def score(self, scores: Lines, q: Lines, rows: Value) -> None:
-        dot_rows(scores, q, rows, self.head.k, self.head.keys, self.head.depth)
+    def score(self, scores: Lines, q: Lines, rows: Value, keys: Span) -> None:
+        dot_rows(scores, q, rows, self.head.k.below(keys.first), keys.size, self.head.depth)
 
-    def mix(self, y: Lines, weights: Lines, rows: Value, shares: Pointer) -> None:
-        mix_rows(y, weights, rows, self.head.v, self.head.keys, self.head.width)
+    def mix(self, y: Lines, weights: Lines, rows: Value, keys: Span, shares: Pointer) -> None:
+        mix_rows(y, weights, rows, self.head.v.below(keys.first), keys.size, self.head.width)
         _Weighted(y, shares).write(Patch(lift(0), rows, lift(0), self.head.width), y)
 
 
@@ -83,13 +113,13 @@ class InFloats(Way):
         self.k.panels.fill_transposed(*self.head.k, self.head.depth)
         self.v.panels.fill(*self.head.v, self.head.keys)
 
-    def score(self, scores: Lines, q: Rows, rows: Value) -> None:
-        area = Patch(lift(0), rows, lift(0), self.head.keys)
-        multiply(self.kernel, q, self.k, _Weighted(scores), area, BAND)
+    def score(self, scores: Lines, q: Rows, rows: Value, keys: Span) -> None:
+        out = _Weighted(scores._replace(start=scores.start + -keys.first))
+        multiply(self.kernel, q, self.k, out, Patch(lift(0), rows, *keys), BAND)
 
-    def mix(self, y: Lines, weights: Rows, rows: Value, shares: Pointer) -> None:
+    def mix(self, y: Lines, weights: Rows, rows: Value, keys: Span, shares: Pointer) -> None:
         area = Patch(lift(0), rows, lift(0), self.head.width)
-        multiply(self.kernel, weights, self.v, _Weighted(y, shares), area, BAND)
+        multiply(self.kernel, weights, self.v.rows(self.kernel, *keys), _Weighted(y, shares), area, BAND)
 
 
 class _Weighted(NamedTuple):

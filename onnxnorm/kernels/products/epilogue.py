@@ -1,8 +1,24 @@
 """What a linear layer does to its sums on their way out."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from ...jit import DType, Lanes, Pointer, Value, cases, choose, covering, lift, loop, subroutine
+from ...jit import (
+    DType,
+    Lanes,
+    Pointer,
+    Value,
+    cases,
+    choose,
+    covering,
+    lift,
+    loop,
+    maximum,
+    minimum,
+    select,
+    subroutine,
+    when,
+)
 from ...ops import schema
 from ..activations import ACTIVATIONS
 from .block import Lines, Patch
@@ -10,7 +26,7 @@ from .sweep import Outlet, moved
 
 
 class Layer(NamedTuple):
-    """Y = activation(product * scale + bias) + residual. All but `y` may be null, or None."""
+    """Y = activation(product * scale + bias) * gate + residual. All but `y` may be null, or None."""
 
     y: Pointer
     stride: Value
@@ -18,20 +34,60 @@ class Layer(NamedTuple):
     residual: Pointer | None = None
     activation: Value | None = None  # its position in the schema's list
     scale: Pointer | None = None
+    gate: Pointer | None = None
+
+    def parts(self, area: Patch) -> Iterator[tuple["Layer", Patch]]:
+        yield self, area
 
     def below(self, row: Value) -> "Layer":
-        return self._replace(y=self.y + row * self.stride, residual=moved(self.residual, row * self.stride))
+        residual, gate = (moved(each, row * self.stride) for each in (self.residual, self.gate))
+        return self._replace(y=self.y + row * self.stride, residual=residual, gate=gate)
 
     def outlet(self, patch: Patch) -> Outlet:
         offset = patch.row * self.stride + patch.column
         direct = lift(True if self.activation is None else self.activation == 0)
-        direct &= True if self.scale is None else ~self.scale.present
+        for factors in filter(None, (self.scale, self.gate)):
+            direct &= ~factors.present
         return Outlet(
             self.y + offset, self.stride, direct, moved(self.bias, patch.column), moved(self.residual, offset)
         )
 
     def write(self, patch: Patch, sums: Lines) -> None:
-        _write(self.outlet(patch), self.activation, moved(self.scale, patch.column), patch, *sums)
+        gate = moved(self.gate, patch.row * self.stride + patch.column)
+        _write(self.outlet(patch), self.activation, moved(self.scale, patch.column), gate, patch, *sums)
+
+
+class Parted(NamedTuple):
+    """A layer whose columns fall into parts, each of which starts at a whole panel.
+
+    Each part has an output of its own, unless the layer is `gated`: then there are two, and the first, after
+    its activation, is multiplied by the second.
+    """
+
+    layer: Layer
+    outputs: Pointer
+    bounds: Pointer
+    size: Value
+    gated: Value
+
+    def parts(self, area: Patch) -> Iterator[tuple[Layer, Patch]]:
+        layer, null = self.layer, Pointer(None)
+        assert layer.residual is not None and layer.activation is not None
+        for turn in loop(self.size):
+            part = self.size - 1 - turn  # so that a gate finds its factors in Y
+            start, stop = self.bounds[part], self.bounds[part + 1]
+            column = area.column + select(self.gated, start, 0)
+            first, last = maximum(column, start), minimum(column + area.columns, stop)
+            y, is_factor = Pointer(self.outputs[part], layer.y.dtype), self.gated & (part == 1)
+            own = layer._replace(
+                y=y + -start,
+                stride=stop - start,
+                residual=layer.residual.where(~is_factor, null),
+                activation=select(is_factor, 0, layer.activation),
+                gate=y.where(self.gated & ~is_factor, null),
+            )
+            with when(first < last):
+                yield own, area._replace(column=first, columns=last - first)
 
 
 @subroutine
@@ -39,6 +95,7 @@ def _write(
     outlet: Outlet,
     activation: Value | None,
     scale: Pointer | None,
+    gate: Pointer | None,
     patch: Patch,
     sums: Pointer,
     stride: Value,
@@ -50,9 +107,9 @@ def _write(
             for row in loop(patch.rows):
                 product = (sums + row * stride)[lanes._replace(mask=None)]
                 result = ACTIVATIONS[schema.ACTIVATIONS[chosen]](product * factor + offset)
-                (y + row * outlet.stride)[lanes] = result + _or(
-                    moved(residual, row * outlet.stride), lanes, -0.0, sums.dtype
-                )
+                place = row * outlet.stride
+                result *= _or(moved(gate, place), lanes, 1.0, sums.dtype)
+                (y + place)[lanes] = result + _or(moved(residual, place), lanes, -0.0, sums.dtype)
 
 
 def _or(pointer: Pointer | None, lanes: Lanes, neutral: float, dtype: DType) -> Value:

@@ -7,7 +7,7 @@ from ...jit import Value, ceil_div, clamp, maximum, minimum, parallel, round_up,
 from ...ops.packing import PANEL
 from ..resources import STREAMING_ROWS, TASK_WORK, WANTED_TASKS, Resources
 from .block import Patch, Strips, multiply
-from .epilogue import Layer
+from .epilogue import Layer, Parted
 from .micro import MicroKernel
 from .rows import Slab
 
@@ -22,12 +22,18 @@ class Extents(NamedTuple):
 
 
 def gemm(
-    resources: Resources, kernel: MicroKernel, slabs: Iterator[Slab], w: Strips, columns: Value, layer: Layer
+    resources: Resources,
+    kernel: MicroKernel,
+    slabs: Iterator[Slab],
+    w: Strips,
+    columns: Value,
+    layer: Layer | Parted,
 ) -> None:
     """Y has at least one element."""
     for first, count, rows in slabs:
         for area in _areas(resources, kernel, Extents(count, w.depth, columns)):
-            multiply(kernel, rows, w, layer.below(first), area, _most_tiles(kernel) * kernel.rows)
+            for own, part in layer.parts(area):
+                multiply(kernel, rows, w, own.below(first), part, _most_tiles(kernel) * kernel.rows)
 
 
 def _most_tiles(kernel: MicroKernel) -> int:

@@ -14,8 +14,7 @@ def read_column(
             value = w.panels.at(k, column)[0]
         else:
             value = (
-                w.panels.at(k // 2, column).view(INT16)[k % 2].to(FLOAT32)
-                * w.step_panels.at(k // BLOCK, column)[0]
+                w.panels.at(k // 2, column).view(INT16)[k % 2].to(FLOAT32) * w.steps.at(k // BLOCK, column)[0]
             )
         out[k] = value if factors is None else value * factors[k]
     if scale is not None:

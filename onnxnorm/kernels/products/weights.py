@@ -16,8 +16,8 @@ class Packed(NamedTuple):
 
     panels: Panels
     depth: Value
-    steps: Pointer | None = None
-    """For integers: those of each block, in panels too."""
+    steps: Panels | None = None
+    """For integers: those of each block."""
     is_cached: bool = False
 
     @staticmethod
@@ -26,12 +26,14 @@ class Packed(NamedTuple):
         if steps is None:
             return Packed(Panels(w, depth, columns), depth)
         steps = steps.where(depth > 0, constant_array([0] * PANEL))
-        return Packed(Panels(w.view(INT32), ceil_div(depth, 2), columns), depth, steps)
+        of_blocks = Panels(steps, ceil_div(depth, BLOCK), columns)
+        return Packed(Panels(w.view(INT32), ceil_div(depth, 2), columns), depth, of_blocks)
 
-    @property
-    def step_panels(self) -> Panels:
-        assert self.steps is not None
-        return Panels(self.steps, ceil_div(self.depth, BLOCK), self.panels.columns)
+    def rows(self, kernel: MicroKernel, first: Value, count: Value) -> "Packed":
+        """For integers, the first starts a block."""
+        steps = self.steps and self.steps._replace(start=self.steps.at(first // BLOCK, 0))
+        panels = self.panels._replace(start=self.panels.at(first // kernel.per_word, 0))
+        return self._replace(panels=panels, depth=count, steps=steps)
 
     def strip(self, kernel: MicroKernel, column: Value, k: Value) -> Right:
         columns, words = self.panels.columns, ceil_div(minimum(self.depth - k, kernel.block), kernel.per_word)
@@ -43,7 +45,7 @@ class Packed(NamedTuple):
         return (
             right
             if self.steps is None
-            else right._replace(steps=self.step_panels.strip(kernel, column, k // BLOCK))
+            else right._replace(steps=self.steps.strip(kernel, column, k // BLOCK))
         )
 
     def following(self, kernel: MicroKernel, column: Value, k: Value) -> tuple[Pointer, ...]:

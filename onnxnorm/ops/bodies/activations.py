@@ -52,4 +52,5 @@ ACTIVATIONS: dict[str, Callable[[Body, ir.Value], ir.Value]] = {
     "gelu": _gelu,
     "gelu_tanh": _gelu_tanh,
     "silu": lambda body, x: body.Mul(x, _sigmoid(body, x)),
+    "quick_gelu": lambda body, x: body.Mul(x, _sigmoid(body, body.Mul(x, 1.702))),
 }

@@ -26,14 +26,22 @@ class Body:
     def __getattr__(self, op_type: str) -> Callable[..., ir.Value]:
         return partial(self._append, op_type)
 
-    def _append(self, op_type: str, *operands: Operand, **attributes: Any) -> ir.Value:
-        return self.tape.op(op_type, [self._value(operand) for operand in operands], attributes)
+    def _append(self, op_type: str, *operands: Operand | None, **attributes: Any) -> ir.Value:
+        return self.tape.op(op_type, [None if it is None else self.value(it) for it in operands], attributes)
 
-    def _value(self, operand: Operand) -> ir.Value:
+    def value(self, operand: Operand) -> ir.Value:
         if isinstance(operand, ir.Value):
             return operand
         dtype = self.arithmetic.numpy() if isinstance(operand, float) else np.int64
         return self.Constant(value=ir.tensor(np.array(operand, dtype)))
+
+    def needed(self, outputs: Sequence[ir.Value]) -> list[ir.Node]:
+        """The nodes that the outputs depend on: onnxruntime would run the others too."""
+        live = set(outputs)
+        for node in reversed(self.tape.nodes):
+            if not live.isdisjoint(node.outputs):
+                live.update(value for value in node.inputs if value)
+        return [node for node in self.tape.nodes if not live.isdisjoint(node.outputs)]
 
     def widen(self, stored: ir.Value) -> ir.Value:
         """An input in the arithmetic type, still carrying its shape."""
@@ -64,6 +72,17 @@ class Body:
         """Slices the leading axes, unless others are given."""
         bounds = {"starts": starts, "ends": ends} | ({"axes": axes} if axes else {})
         return self.Slice(x, *bounds.values()) if self.opset >= 10 else self.Slice(x, **bounds)
+
+    def split(self, x: ir.Value, sizes: Sequence[int] = ()) -> Sequence[ir.Value]:
+        """Along the last axis; by default, in halves."""
+        inputs, attributes = [x], dict[str, int | list[int]](axis=-1)
+        if sizes and self.opset >= 13:
+            inputs.append(self.value(list(sizes)))
+        elif sizes:
+            attributes["split"] = list(sizes)
+        elif self.opset >= 18:
+            attributes["num_outputs"] = 2
+        return self.tape.op_multi_out("Split", inputs, attributes, num_outputs=len(sizes) or 2)
 
     def dims(self, x: ir.Value, start: int = 0, stop: int | None = None) -> ir.Value:
         """`x.shape[start:stop]`."""

@@ -16,7 +16,6 @@ from ..schema import (
     OLDEST_BFLOAT16_OPSET,
     OLDEST_OPSET,
     OPERATORS,
-    REVISION,
     Attribute,
     Operator,
     Role,
@@ -97,8 +96,8 @@ def _function(node: ir.Node, opset: int) -> ir.Function:
     _check_ports(node, operator)
     body = Body(opset, _dtype(node, operator, opset))
     attributes = {attribute.name: _read(node, attribute) for attribute in operator.attributes}
-    if attributes["revision"] != REVISION:
-        raise OnnxNormError(f"revision is {attributes['revision']}, expected {REVISION}: upgrade onnxnorm")
+    if not 1 <= (revision := attributes["revision"]) <= operator.revision:
+        raise OnnxNormError(f"revision is {revision}, expected at most {operator.revision}: upgrade onnxnorm")
 
     formals = [ir.Value(name=port.name) for port in operator.inputs]
     inputs = {}
@@ -115,7 +114,7 @@ def _function(node: ir.Node, opset: int) -> ir.Function:
         result = results[port.name] if port.name in wanted else body.filled([0], 0.0)
         result = body.narrow(result) if port.role == Role.DATA else result
         outputs.append(result if result.producer() else body.Identity(result))
-    graph = ir.Graph(formals, outputs, nodes=_needed(body, outputs), opset_imports={"": opset})
+    graph = ir.Graph(formals, outputs, nodes=body.needed(outputs), opset_imports={"": opset})
     function = ir.Function(DOMAIN, operator.name, graph=graph, attributes=_declared(operator))
     _name_by_content(function)
     return function
@@ -171,24 +170,18 @@ def _read(node: ir.Node, attribute: Attribute) -> Any:
     return float(np.float32(given.value)) if attribute.kind is float else value  # as files store it
 
 
-def _needed(body: Body, outputs: list[ir.Value]) -> list[ir.Node]:
-    """The nodes that the outputs depend on: onnxruntime would run the others too."""
-    live = set(outputs)
-    for node in reversed(body.tape.nodes):
-        if node.outputs[0] in live:
-            live.update(value for value in node.inputs if value)
-    return [node for node in body.tape.nodes if node.outputs[0] in live]
-
-
 def _declared(operator: Operator) -> list[ir.Attr]:
     return [ir.Attr(attribute.name, ir.AttributeType.UNDEFINED, None) for attribute in operator.attributes]
 
 
 def _name_by_content(function: ir.Function) -> None:
-    for value in (*function.inputs, *(node.outputs[0] for node in function)):
+    results = [value for node in function for value in node.outputs]
+    for value in (*function.inputs, *results):
         value.shape = None  # one caller's, and the function serves many
-    for index, node in enumerate(function):
-        node.name, node.outputs[0].name = None, f"v{index}"
+    for index, value in enumerate(results):
+        value.name = f"v{index}"
+    for node in function:
+        node.name = None
     content = ir.serde.serialize_function(function).SerializeToString(deterministic=True)
     function.overload = hashlib.sha256(content).hexdigest()[:12]
 

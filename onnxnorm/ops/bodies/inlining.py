@@ -103,14 +103,14 @@ def _expand(node: ir.Node, function: ir.Function, names: Names) -> None:
     values = dict(zip(function.inputs, node.inputs, strict=False))
     steps = []
     for step in function:
-        (result,) = step.outputs
-        if result not in placeholders:
+        if placeholders.isdisjoint(step.outputs):
             stem = f"{node.name or pairs[0][1].name}/{step.op_type}"
-            output = values[result] = ir.Value(name=names.for_value(f"{stem}_output"))
+            outputs = [ir.Value(name=names.for_value(f"{stem}_output")) for _ in step.outputs]
+            values.update(zip(step.outputs, outputs, strict=True))
             operands = [values[value] for value in step.inputs if value]
             attributes = step.attributes.values()
             steps.append(
-                ir.Node("", step.op_type, operands, attributes, outputs=[output], name=names.for_node(stem))
+                ir.Node("", step.op_type, operands, attributes, outputs=outputs, name=names.for_node(stem))
             )
     old, new = [actual for _, actual in pairs], [values[formal] for formal, _ in pairs]
     ir.convenience.replace_nodes_and_values(graph, node, [node], steps, old, new)  # type: ignore[arg-type]

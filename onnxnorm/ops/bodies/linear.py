@@ -5,6 +5,7 @@ import onnx_ir as ir
 
 from ...support.errors import OnnxNormError
 from ..formats import FORMATS, KN, NK
+from ..schema import XW_PLUS_B
 from .activations import ACTIVATIONS
 from .builder import Body
 from .call import Invocation, Outcomes
@@ -18,8 +19,16 @@ def xw_plus_b(body: Body, call: Invocation) -> Outcomes:
     add = body.Sum if any(0 in (value.shape or ()) for value in call.inputs.values()) else body.Add
     if "B" in call.inputs:
         y = add(y, call.inputs["B"])
-    y = ACTIVATIONS[call.attributes["activation"]](body, y)
-    return {"Y": call.plus_residual(body, y)}
+    activation, split = ACTIVATIONS[call.attributes["activation"]], call.attributes["split"]
+    ports = [port.name for port in XW_PLUS_B.outputs][: len(split or [0])]
+    if call.wanted != set(ports):
+        raise OnnxNormError(f"there are {len(call.wanted)} outputs, expected {len(ports)}: one for each part")
+    if split:
+        return dict(zip(ports, (activation(body, part) for part in body.split(y, split)), strict=True))
+    if call.attributes["gated"]:
+        gate, factor = body.split(y)
+        return {"Y": call.plus_residual(body, body.Mul(activation(body, gate), factor))}
+    return {"Y": call.plus_residual(body, activation(body, y))}
 
 
 def xw_plus_b_grad(body: Body, call: Invocation) -> Outcomes:

@@ -1,85 +1,69 @@
 """Attention."""
 
-from ...jit import FLOAT64, Pointer, Value, Variable, lift, select, text, when
+from math import inf
+
+from ...jit import FLOAT64, INT8, Pointer, Value, Variable, lift, maximum, select, text, when
 from ...kernels.attention.heads import Heads, Job, attend
+from ...kernels.attention.scores import Scoring
 from ..node import Node, Tensor
-from ..shapes import Dims
+from .layouts import strides_of, swapped
 
 
 def attention(node: Node) -> None:
-    q, k, v, mask = node.inputs
-    heads_first = _layouts(node)
+    q, k, v, *terms = node.inputs
+    swaps, group = _swaps(node), node.number("group")
+    node.require(group >= 1, "group is {}, expected at least 1", group)
+    node.require(
+        node["Keep"].given == node["Fill"].given, "only one of Keep and Fill is given, expected both"
+    )
+    rank = select(swaps[0] | swaps[1] | swaps[2] | swaps[3], 4, maximum(q.dims.rank, 3))
     for tensor in (q, k, v):
-        node.require(
-            tensor.dims.rank == 4, "{} has shape {}, expected rank 4", text(tensor.name), tensor.dims
-        )
-    depth, width = q.dims.last, v.dims.last
-    sizes = [_sizes(tensor, first) for tensor, first in zip((q, k, v), heads_first, strict=False)]
-    (_, _, own_queries), (_, _, own_keys), (_, _, keys) = sizes
+        complaint = "{} has shape {}, expected rank {}"
+        node.require(tensor.dims.rank == rank, complaint, text(tensor.name), tensor.dims, rank)
+    of_q, of_k, of_v = (swapped(tensor.dims, swap) for tensor, swap in zip((q, k, v), swaps, strict=False))
+    depth, width, keys = of_q.last, of_v.last, of_v.leading.last
 
     # The scores broadcast as in the graph. Only V's rows must be there in full.
-    scores = Dims.of(1, 1, own_queries, own_keys)
-    for batches, heads, _ in sizes:
-        scores.stretch(Dims.of(batches, heads, 1, 1))
-    with when(mask.given):
-        complaint = "Mask has shape {}, expected one that broadcasts with {}"
-        node.require(scores.stretch(mask.dims), complaint, mask.dims, scores)
-    batches, heads, queries = (scores.values[axis] for axis in range(3))
-
-    def dims(port: int, batches: Value, heads: Value, rows: Value, columns: Value) -> Dims:
-        return Dims.of(batches, *_swapped_unless(heads_first[port], heads, rows), columns)
-
-    for port, tensor, rows, columns in ((1, k, own_keys, depth), (2, v, scores.last, width)):
-        own_batches, own_heads, _ = sizes[port]
-        leading = select(own_batches == 1, 1, batches), select(own_heads == 1, 1, heads)
-        node.require_shape(tensor, dims(port, *leading, rows, columns))
-    y = node.output("Y", dims(3, batches, heads, queries, width))
+    scores = of_q.with_last(of_k.leading.last)
+    for tensor, own in ((k, of_k), (v, of_v)):
+        heads = own.copy()
+        heads.values[rank - 3] *= group
+        heads.values[rank - 2] = heads.values[rank - 1] = 1
+        complaint = "{} has shape {}, expected heads that, times {}, broadcast with those of {}"
+        node.require(scores.stretch(heads), complaint, text(tensor.name), tensor.dims, group, scores)
+    for term in terms:
+        with when(term.given):
+            complaint = "{} has shape {}, expected one that broadcasts with {}"
+            node.require(scores.stretch(term.dims), complaint, text(term.name), term.dims, scores)
+    node.require_shape(k, k.dims.with_last(depth))
+    node.require_shape(v, swapped(of_v.leading.with_last(scores.last).followed_by(width), swaps[2]))
+    of_y = swapped(scores.with_last(width), swaps[3])
+    y = node.output("Y", of_y)
     node.done_if(~y.present)
 
-    def strided(port: int, data: Pointer, own: Dims) -> Heads:
-        batch, second, third, _ = _strides(own)
-        return Heads(data, batch, *_swapped_unless(heads_first[port], second, third))
+    def strided(tensor: Tensor, swap: Value, shared: Value | int = 1) -> Heads:
+        data = tensor.data.where(tensor.given, Pointer(None))
+        return Heads(data, strides_of(tensor.dims, swap, rank), lift(shared))
 
-    scale, nan_to_zero = node.number("scale", FLOAT64).to(y.dtype), node.number("nan_to_zero") != 0
+    scale, softcap, floor = (node.number(name, FLOAT64).to(y.dtype) for name in ("scale", "softcap", "floor"))
+    zeroes = (node.number(name) != 0 for name in ("nan_to_zero", "masked_to_zero"))
+    scoring = Scoring(scale, softcap, select(node.has("floor"), floor, -inf), *zeroes)
+    terms[2] = terms[2]._replace(data=terms[2].data.view(INT8))
     attend(
         node,
-        Job(batches, heads, queries, keys, depth, width, scale, nan_to_zero, node.form.rounds),
-        strided(0, q.data, q.dims),
-        strided(1, k.data, k.dims),
-        strided(2, v.data, v.dims),
-        Heads(mask.data, *_strides(mask.dims)),
-        strided(3, y, dims(3, batches, heads, queries, width)),
+        Job(scores.values, rank - 2, scores.leading.last, keys, depth, width, scoring, node.form.rounds),
+        (strided(q, swaps[0]), strided(k, swaps[1], group), strided(v, swaps[2], group)),
+        [strided(term, lift(False)) for term in terms],
+        Heads(y, strides_of(of_y, swaps[3], rank), lift(1)),
     )
 
 
-def _sizes(tensor: Tensor, heads_first: Value) -> tuple[Value, Value, Value]:
-    """Its batches, heads and rows."""
-    sizes = tensor.dims.values
-    return sizes[0], *_swapped_unless(heads_first, sizes[1], sizes[2])
-
-
-def _layouts(node: Node) -> list[Value]:
-    """Whether the heads come before the rows, in Q, K, V and Y."""
+def _swaps(node: Node) -> list[Value]:
+    """Whether the rows come before the heads, in Q, K, V and Y."""
     given, listed = node.has("head_axes"), node.numbers("head_axes")
     axes, valid = [listed.values[port] for port in range(4)], Variable(listed.rank == 4)
     with when(valid.value):
         for axis in axes:
             valid.value &= (axis == 1) | (axis == 2)
     node.require(~given | valid.value, "head_axes is {}, expected 1 or 2 for each of Q, K, V and Y", listed)
-    return [select(given, axis == 1, True) for axis in axes]
-
-
-def _swapped_unless(condition: Value, first: Value, second: Value) -> tuple[Value, Value]:
-    return select(condition, first, second), select(condition, second, first)
-
-
-def _strides(dims: Dims) -> list[Value]:
-    """Of the last four axes: 0 for one that is missing or has one element, so that it repeats."""
-    strides, extent = [], lift(1)
-    for back in range(1, 5):
-        size = Variable(1)
-        with when(dims.rank >= back):
-            size.value = dims.values[dims.rank - back]
-        strides.append(select(size.value == 1, 0, extent))
-        extent *= size.value
-    return strides[::-1]
+    return [select(given, axis == 2, False) for axis in axes]

@@ -1,10 +1,10 @@
 """XWPlusB, its gradient, and the two operators that serve it."""
 
-from ...jit import Pointer, Value, branch, loop, parallel, select, when
+from ...jit import ADDRESS, Pointer, Value, Variable, branch, lift, loop, parallel, select, stack, when
 from ...kernels.axes import DenseAxes
 from ...kernels.norms.dot import reduce_sum
 from ...kernels.products import in_place
-from ...kernels.products.epilogue import Layer
+from ...kernels.products.epilogue import Layer, Parted
 from ...kernels.products.gemm import Extents, gemm
 from ...kernels.products.lookup import read_column
 from ...kernels.products.micro import micro_kernel
@@ -12,6 +12,7 @@ from ...kernels.products.rounded import RoundedRows
 from ...kernels.products.rows import float_slabs, round_all, rounded_slabs
 from ...kernels.products.weights import Matrix
 from ...ops.formats import INT15, LIMITS, Format
+from ...ops.packing import PANEL
 from ...ops.schema import MAX_RANK
 from ..node import Node, Tensor
 from ..shapes import Dims
@@ -27,10 +28,19 @@ def xw_plus_b(node: Node) -> None:
     weights = plain_weights(node) if layout is None else packed_weights(node, layout)
     depth = weights.depth if isinstance(weights, Matrix) else weights.w.depth
     extents = Extents(_rows(node, x, depth), depth, weights.columns)
-    dims = x.dims.with_last(extents.columns)
     node.require_shape(node["B"], Dims.of(extents.columns))
+    widths, gated = _part_widths(node, extents.columns), node.number("gated") != 0
+    dims = x.dims.with_last(widths.values[0])
     joint = joint_dims(node, dims, residual)
     y = node.output("Y", joint)
+    outputs = stack(ADDRESS, len(node.operator.outputs))
+    for index, port in enumerate(node.operator.outputs[1:], 1):
+        with when(~gated & (widths.rank > index)):
+            other = node.output(port.name, x.dims.with_last(widths.values[index]))
+            node.require(
+                other.present | ~y.present, f"{port.name} is absent, expected one output for each part"
+            )
+            outputs[index] = other.address
     node.done_if(~y.present)
     apart = residual.given & ~residual.dims.equals(dims)
     product = node.allocate(y.dtype, select(apart, dims.product(), 0)).where(apart, y)
@@ -39,9 +49,40 @@ def xw_plus_b(node: Node) -> None:
     if isinstance(weights, Matrix):
         _times_plain(node, x.data, extents.rows, weights, layer)
     elif layout is not None:
-        _times_packed(node, x.data, extents, layout, weights, layer._replace(scale=weights.scale))
+        outputs[0], outputs[1] = product.address, select(gated, product.address, outputs[1])
+        bounds = Dims.of(0)
+        for part, width in widths.each():
+            bounds.values[part + 1] = bounds.values[part] + width
+        parted = Parted(layer._replace(scale=weights.scale), outputs, bounds.values, widths.rank, gated)
+        extents = extents._replace(columns=select(gated, widths.values[0], extents.columns))
+        _times_packed(node, x.data, extents, layout, weights, parted)
     with when(apart):
         add(y, joint, Tensor("Y", product, dims), residual)
+
+
+def _part_widths(node: Node, columns: Value) -> Dims:
+    split, gated, widths = node.numbers("split"), node.number("gated") != 0, Dims.of(columns)
+    is_split = node.has("split")
+    with when(is_split | gated):
+        can_part = node.form.weights is not None and node["X"].data.dtype == node["X"].data.arithmetic
+        node.require(lift(can_part), "split or gated is set, expected packed weights and no 16-bit X for it")
+        node.require(
+            ~(is_split & (gated | node["Residual"].given)), "split is set, expected no gate or Residual"
+        )
+    with when(gated):
+        complaint = f"gated is set and N is {{}}, expected a multiple of {2 * PANEL}"
+        node.require(columns % (2 * PANEL) == 0, complaint, columns)
+        widths.values[0] = widths.values[1] = columns // 2
+    with when(is_split):
+        total, valid = Variable(0), Variable((split.rank == 2) | (split.rank == 3))
+        for index, width in split.each():
+            valid.value &= (total.value % PANEL == 0) & (width > 0) & (width <= columns)
+            widths.values[index], total.value = width, total.value + width
+        complaint = (
+            f"split is {{}}, expected 2 or 3 sizes that add up to {{}} and start at multiples of {PANEL}"
+        )
+        node.require(valid.value & (total.value == columns), complaint, split, columns)
+    return widths._replace(rank=select(is_split, split.rank, select(gated, 2, 1)))
 
 
 def _times_plain(node: Node, x: Pointer, rows: Value, w: Matrix, layer: Layer) -> None:
@@ -60,7 +101,7 @@ def _times_plain(node: Node, x: Pointer, rows: Value, w: Matrix, layer: Layer) -
 
 
 def _times_packed(
-    node: Node, x: Pointer, extents: Extents, layout: Format, weights: Checked, layer: Layer
+    node: Node, x: Pointer, extents: Extents, layout: Format, weights: Checked, layer: Parted
 ) -> None:
     (rows, depth, columns), kernel = extents, micro_kernel(layout.products, x.dtype)
     if kernel.rounds:
@@ -75,9 +116,9 @@ def _times_packed(
         )
         gemm(node, kernel, slabs, weights.w, columns, layer)
         return
-    for thin in branch(in_place.is_thin(extents, kernel.dtype)):
+    for thin in branch((layer.size == 1) & in_place.is_thin(extents, kernel.dtype)):
         if thin:
-            in_place.few_columns(node, x, extents, weights.w.panels, layer)
+            in_place.few_columns(node, x, extents, weights.w.panels, layer.layer)
         else:
             gemm(node, kernel, float_slabs(node, x, rows, depth), weights.w, columns, layer)
 
