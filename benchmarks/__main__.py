@@ -11,8 +11,8 @@ import re
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-SECTIONS = ("norms", "linear", "functions", "models")
-PEERS = ("openvino", "torch")
+SECTIONS = ("norms", "linear", "functions", "models", "decoder")
+PEERS = ("openvino", "torch", "onnxruntime-genai", "llama-cpp-python")
 
 # onnxruntime has no such switch.
 HELD_TO_AVX2 = {

@@ -11,6 +11,7 @@ from onnxnorm.bench.timing import Ratio
 
 STOCK, OURS, FAST = "onnxruntime", "onnxnorm", "onnxnorm fast"
 OPENVINO, OPENVINO_BF16, TORCH, NUMPY = "OpenVINO", "OpenVINO bf16", "PyTorch", "NumPy"
+GENAI, LLAMA_CPP = "onnxruntime-genai", "llama.cpp bf16"
 COPY = "copy"
 VS_PEER, VS_BF16, VS_COPY, OF_PEAK = "vs best peer", "fast vs bf16", "time / copy", "of FMA peak"
 

@@ -14,7 +14,7 @@ from onnxnorm.bench.timing import race
 from onnxnorm.runtime import compiled, plugin
 from onnxnorm.trials.comparison import relative_error
 
-from . import functions, linear, models, norms
+from . import decoder, functions, linear, models, norms
 from .case import COPY, OPENVINO, OPENVINO_BF16, TORCH, VS_BF16, Case, Measurement, Row, Setting
 from .engines import openvino_has_bf16
 from .page import write_page
@@ -26,8 +26,11 @@ SECTIONS = {
     "linear": linear.SECTIONS,
     "functions": functions.SECTIONS,
     "models": models.SECTIONS,
+    "decoder": (decoder.SECTION,),
 }
-PEER_OF = {OPENVINO: "openvino", TORCH: "torch"}
+PEER_OF = {OPENVINO: "openvino", TORCH: "torch"} | {
+    label: peer for label, (peer, *_) in decoder.PEERS.items()
+}
 LEGEND = (
     "A cell has the median time, the speed-up over the first column, and the relative L2 error against "
     "float64 (for a model, against the original without onnxruntime's optimisations). The best peer is "

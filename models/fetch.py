@@ -1,11 +1,14 @@
 """Fetches or exports the real models that the benchmarks use. Needs `pip install ".[models]"`.
 
-python models/fetch.py                      # all of them, into models/real/
+python models/fetch.py                      # all but the decoders, into models/real/
 python models/fetch.py minilm resnet18
 """
 
 import argparse
+import json
 import shutil
+import subprocess
+import sys
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -16,6 +19,7 @@ from export import export
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEXT = {0: "batch_size", 1: "sequence_length"}
 BATCH = {0: "batch_size"}
 
@@ -125,6 +129,57 @@ def timm_name(name: str) -> str:
     raise KeyError(name)
 
 
+def smollm2_for_optimum(folder: Path) -> None:
+    """Needs optimum-onnx, which holds Transformers to version 4."""
+    command = ["optimum-cli", "export", "onnx", "-m", SMOLLM2, "--task", "text-generation-with-past", folder]
+    subprocess.run(command, check=True)
+
+
+def smollm2_for_genai(folder: Path) -> None:
+    options = ["-m", SMOLLM2, "-o", folder, "-p", "fp32", "-e", "cpu", "-c", folder / "cache"]
+    builder = [sys.executable, "-m", "onnxruntime_genai.models.builder"]
+    subprocess.run([*builder, *options, "--extra_options", "hf_token=false"], check=True)
+
+
+def smollm2_for_llama_cpp(path: Path) -> None:
+    """In bfloat16, as it is published, and without a tokenizer."""
+    import gguf
+
+    config = json.loads(Path(hf_hub_download(SMOLLM2, "config.json")).read_text())
+    layers, heads, shared = (
+        config[f"num_{it}"] for it in ("hidden_layers", "attention_heads", "key_value_heads")
+    )
+    writer, names = gguf.GGUFWriter(path, "llama"), gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, layers)
+    writer.add_block_count(layers)
+    writer.add_head_count(heads)
+    writer.add_head_count_kv(shared)
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    writer.add_rope_freq_base(config["rope_theta"])
+    writer.add_vocab_size(config["vocab_size"])
+    writer.add_tokenizer_model("none")
+    for name, tensor in load_file(hf_hub_download(SMOLLM2, "model.safetensors")).items():
+        if count := {"q_proj": heads, "k_proj": shared}.get(name.split(".")[-2]):  # it turns neighbours
+            tensor = tensor.reshape(count, 2, -1, tensor.shape[1]).swapaxes(1, 2).reshape(tensor.shape)
+        new = names.get_name(name, try_suffixes=[".weight"])
+        if tensor.ndim == 1:
+            writer.add_tensor(new, tensor.float().numpy())
+        else:
+            writer.add_tensor(new, tensor.view(torch.uint8).numpy(), raw_dtype=gguf.GGMLQuantizationType.BF16)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+# They need more packages, so they are made only when named.
+DECODERS: dict[str, Callable[[Path], None]] = {
+    "smollm2": smollm2_for_optimum,
+    "smollm2-genai": smollm2_for_genai,
+    "smollm2.gguf": smollm2_for_llama_cpp,
+}
 MODELS: dict[str, Callable[[Path], None]] = {
     "minilm": partial(download, "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
     "minilm-int8": partial(download, "Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
@@ -145,15 +200,16 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: {', '.join(MODELS)}")
     parser.add_argument("--into", type=Path, default=Path(__file__).parent / "real", metavar="FOLDER")
     arguments = parser.parse_args()
-    if unknown := set(arguments.names) - set(MODELS):
-        parser.error(f"no model is called {', '.join(sorted(unknown))}; choose from {', '.join(MODELS)}")
+    makers = MODELS | DECODERS
+    if unknown := set(arguments.names) - set(makers):
+        parser.error(f"no model is called {', '.join(sorted(unknown))}; choose from {', '.join(makers)}")
 
     arguments.into.mkdir(parents=True, exist_ok=True)
     for name in arguments.names or MODELS:
-        path = arguments.into / f"{name}.onnx"
+        path = arguments.into / (name if name in DECODERS else f"{name}.onnx")
         if not path.exists():
             unfinished = path.with_suffix(".part")
-            MODELS[name](unfinished)
+            makers[name](unfinished)
             unfinished.replace(path)
         print(path, flush=True)
 

@@ -15,6 +15,7 @@ ACTIVATIONS = {
     "gelu": lambda x: x / 2 * _erfc(-x / math.sqrt(2)),
     "gelu_tanh": lambda x: x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))),
     "silu": lambda x: x / (1 + np.exp(-x)),
+    "quick_gelu": lambda x: x / (1 + np.exp(-1.702 * x)),
 }
 
 
@@ -133,9 +134,13 @@ def embedding(indices, *stored, **layout):
 
 
 @np.errstate(all="ignore")
-def xw_plus_b(x, w, b=None, residual=None, *scales, activation="none", **layout):
-    w = weights(w, *scales, **layout)
-    y = ACTIVATIONS[activation](wide(x) @ wide(w) + (0 if b is None else wide(b)))
+def xw_plus_b(x, w, b=None, residual=None, *scales, activation="none", split=None, gated=0, **layout):
+    layout.pop("revision", None)
+    y = wide(x) @ weights(w, *scales, **layout) + (0 if b is None else wide(b))
+    if split:
+        return tuple(np.split(ACTIVATIONS[activation](y), np.cumsum(split)[:-1], -1))
+    y, factor = np.split(y, 2, -1) if gated else (y, 1)
+    y = ACTIVATIONS[activation](y) * factor
     return (y if residual is None else y + wide(residual),)
 
 
@@ -166,17 +171,34 @@ def reduce_dot_grad(dz, x, y, axes=None, *, axis=None, keepdims=0):
 
 
 @np.errstate(all="ignore")
-def attention(q, k, v, mask=None, *, head_axes=(1, 1, 1, 1), scale=1.0, nan_to_zero=0, precision="full"):
-    q, k, v = (np.moveaxis(wide(each), axis, 1) for each, axis in zip((q, k, v), head_axes, strict=False))
-    scores = q @ k.swapaxes(2, 3) * scale + (0 if mask is None else wide(mask))
-    weights = np.exp(scores - scores.max(-1, keepdims=True, initial=-np.inf))
+def attention(q, k, v, mask=None, bias=None, keep=None, fill=None, *, head_axes=None, group=1, **given):
+    swaps = [axis == 2 for axis in head_axes or (1,) * 4]
+    q, k, v = (
+        wide(it).swapaxes(1, 2) if swap else wide(it) for it, swap in zip((q, k, v), swaps, strict=False)
+    )
+    scores = q @ k.repeat(group, -3).swapaxes(-1, -2) * (given.get("scale") or 1)
+    scores = cap * np.tanh(scores / cap) if (cap := given.get("softcap")) else scores
+    scores = scores + (0 if bias is None else wide(bias))
+    scores = (scores if keep is None else np.where(keep, scores, fill)) + (0 if mask is None else wide(mask))
+    scores = scores if given.get("floor") is None else np.maximum(scores, given["floor"])
+    highest = scores.max(-1, keepdims=True, initial=-np.inf)
+    weights = np.exp(scores - highest)
     weights /= weights.sum(-1, keepdims=True)
-    return (np.moveaxis((np.nan_to_num(weights) if nan_to_zero else weights) @ v, 1, head_axes[3]),)
+    weights = np.where(highest <= np.finfo("f").min, 0, weights) if given.get("masked_to_zero") else weights
+    y = (np.nan_to_num(weights) if given.get("nan_to_zero") else weights) @ v.repeat(group, -3)
+    return (y.swapaxes(1, 2) if swaps[3] else y,)
+
+
+def rotary(x, cos, sin, *, interleaved=0, transposed=0):
+    x, features = wide(x).swapaxes(1, 2) if transposed else wide(x), np.arange(x.shape[-1])
+    partners = features ^ 1 if interleaved else np.roll(features, len(features) // 2)
+    return (x * cos + x[..., partners] * np.sign(features - partners) * sin,)
 
 
 BY_OPERATOR = {
     "Attention": attention,
     "Embedding": embedding,
+    "Rotary": rotary,
     "LayerNorm": layer_norm,
     "LayerNormGrad": layer_norm_grad,
     "XWPlusB": xw_plus_b,

@@ -145,6 +145,7 @@ def xw_plus_b(
     return run(
         signature,
         arrays,
+        unwanted=("Y2", "Y3"),
         work=_product_work(*arrays[:2]),
         activation=activation,
         weights_format=weights_format,

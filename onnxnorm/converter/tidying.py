@@ -66,11 +66,11 @@ class _Tidier:
         return op(node) == "Identity" and self._facts[node.inputs[0]].dtype is not None
 
     def _is_of_sizes(self, value: ir.Value | None) -> bool:
-        """Whether all that it holds is known, and can be had without its producer."""
+        """Whether it holds integers that can be had without its producer. Floats might round otherwise."""
         fact = self._facts[value]
-        return fact.tensor is not None or (
-            fact.symbolic is not None and self._ruler.has(known(fact.elements))
-        )
+        if fact.dtype not in (ir.DataType.INT64, ir.DataType.INT32) or fact.elements is None:
+            return False
+        return fact.symbolic is None or self._ruler.has(fact.elements)
 
     def _hoist_bias(self, norm: ir.Node, port: int) -> None:
         """onnxruntime's optimiser moves a layer's bias into the next norm. The layer adds it for nothing."""
@@ -100,8 +100,8 @@ class _Tidier:
 
     def _equal_of(self, value: ir.Value, reader: ir.Node) -> ir.Value:
         fact = self._facts[value]
-        if fact.tensor is not None:
-            return value if fact.constant is None else self._editor.array("constant", fact.constant)
+        if fact.constant is not None:
+            return self._editor.array("sizes", fact.constant)
         sizes = known(fact.elements)
         if (key := (fact.dtype, fact.shape, *sizes)) not in self._equals:
             write = partial(self._write, reader)

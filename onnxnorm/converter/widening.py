@@ -19,13 +19,23 @@ _HALF, _SINGLE = ir.DataType.FLOAT16, ir.DataType.FLOAT
 _SELECTIONS = {"Concat", "Expand", "Gather", "GatherElements", "GatherND", "Slice", "Split", "Tile"}
 _MOVES = {*_SELECTIONS, *RESHAPES, "Transpose"}
 _SEE_THE_TYPE = {"BitCast", "IsInf"}
-_WITHOUT_SCHEMA = {
-    *("LayerNormalization", "SimplifiedLayerNormalization"),
-    *(f"com.microsoft.{name}" for name in ("BiasGelu", "FastGelu", "FusedMatMul", "Gelu", "GroupNorm")),
+_MICROSOFT = (
     *(
-        f"com.microsoft.{name}"
-        for name in ("QuickGelu", "SkipLayerNormalization", "SkipSimplifiedLayerNormalization")
+        "Attention",
+        "MultiHeadAttention",
+        "BiasGelu",
+        "FastGelu",
+        "Gelu",
+        "QuickGelu",
+        "FusedMatMul",
+        "GroupNorm",
     ),
+    *("EmbedLayerNormalization", "SkipLayerNormalization", "SkipSimplifiedLayerNormalization"),
+)
+_WITHOUT_SCHEMA = {
+    "LayerNormalization",
+    "SimplifiedLayerNormalization",
+    *(f"com.microsoft.{it}" for it in _MICROSOFT),
 }
 
 

@@ -12,6 +12,8 @@ import onnx_ir as ir
 from numpy.typing import ArrayLike
 
 from ..files import StrPath
+from ..ops.graphs import our_operator
+from ..ops.schema import EMBEDDING
 from ..support.errors import OnnxNormError
 from .guesses import Scale, guess_size, guess_values, kind_of_dimension
 
@@ -117,11 +119,13 @@ def _size_or_name(dim: int | ir.SymbolicDim, fallback: str) -> int | str:
 
 
 def _table_rows(value: ir.Value) -> int | None:
-    lengths, pending = [], [value]
+    lengths, pending = list[int](), [value]
     while pending:
         for node, index in pending.pop().uses():
             if node.op_type in _KEEP_VALUES and index == 0:
                 pending.append(node.outputs[0])
+            elif our_operator(node) == EMBEDDING and index == 0:
+                lengths += node.attributes.get_ints("weights_shape", ())[1:]
             elif node.op_type == "Gather" and index == 1 and (table := node.inputs[0]) is not None:
                 shape = tensor.shape if (tensor := ir.convenience.get_const_tensor(table)) else table.shape
                 if shape and node.attributes.get_int("axis", 0) == 0 and isinstance(shape[0], int):

@@ -50,6 +50,28 @@ MODELS = {
         {"x": [1, 1, 50, 4], "y": [1, 1, 50, 4]},
         "k = Transpose<perm = [0, 1, 3, 2]>(x)  s = MatMul(x, k)  p = Softmax(s)  y = MatMul(p, x)",
     ),
+    "split": (
+        "full",
+        {"x": [5, 9], "y": [5, 16], "w": [9, 16], "v": [9, 16]},
+        "p = MatMul(x, w)  q = MatMul(x, v)  y = Max(p, q)",
+    ),
+    "gated": (
+        "full",
+        {"x": [5, 9], "y": [5, 16], "w": [9, 16], "v": [9, 16]},
+        "p = MatMul(x, w)  g = Relu(p)  q = MatMul(x, v)  y = Mul(g, q)",
+    ),
+    "rotary": (
+        "full",
+        {"x": [1, 2, 3, 4], "y": [1, 2, 3, 4], "cos": [3, 4], "sin": [3, 4]},
+        """a, b = Split<axis = 3>(x)  n = Neg(b)  t = Concat<axis = 3>(n, a)
+           c = Mul(x, cos)  s = Mul(t, sin)  y = Add(c, s)""",
+    ),
+    "capped_attention": (
+        "full",
+        {"x": [2, 5, 4], "y": [2, 5, 4], "bias": [5, 5], "fill": [5]},
+        """k = Transpose<perm = [0, 2, 1]>(x)  s = MatMul(x, k)  t = Tanh(s)  b = Add(t, bias)
+           keep = Less(bias, fill)  m = Where(keep, b, fill)  p = Softmax(m)  y = MatMul(p, x)""",
+    ),
     "layer_norm": (
         "full",
         {"x": [2, 5, 3], "y": [2, 5, 3], "scale": [5], "bias": [5]},

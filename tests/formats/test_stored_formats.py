@@ -21,6 +21,10 @@ FORMATS = {
     "int15": ("weights_format", 6, 5e-4),
     "embedding": ("weights_format", 2, 1e-6),
     "fast_attention": ("precision", b"fast", 5e-4),
+    "split": ("split", [16, 16], 1e-6),
+    "gated": ("gated", 1, 1e-6),
+    "rotary": ("op", "Rotary", 1e-6),
+    "capped_attention": ("softcap", 1.0, 1e-6),
 }
 every_format = pytest.mark.parametrize("name", FORMATS)
 
@@ -38,8 +42,9 @@ def assert_original_result(name, model, register=None):
 @every_format
 def test_the_file_holds_its_layout(name):
     onnx.checker.check_model(load(name), full_check=True)
-    node = load(name).graph.node[-1]
-    assert onnx.helper.get_node_attr_value(node, FORMATS[name][0]) == FORMATS[name][1]
+    node = [node for node in load(name).graph.node if node.domain][-1]
+    attributes = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
+    assert {"op": node.op_type, **attributes}[FORMATS[name][0]] == FORMATS[name][1]
 
 
 @every_format

@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import reference
-from harness import signature_of
+from harness import output_ports, signature_of
 
 from onnxnorm.arrays import calling
 from onnxnorm.ops.formats import FORMATS, INT15
@@ -29,7 +29,8 @@ def check(monkeypatch):
         at_end = next(sides)
         monkeypatch.setattr(calling, "_empty", partial(guarded.empty, at_end=at_end))
         signature = signature_of(name, inputs)
-        unwanted = tuple(port.name for port in signature.operator.outputs[1:] if first_only)
+        kept = output_ports(name, attributes)[: 1 if first_only else None]
+        unwanted = tuple(port.name for port in signature.operator.outputs if port.name not in kept)
         found = calling.run(
             signature, [guarded.copy(each, at_end) for each in inputs], unwanted, **attributes
         )
@@ -161,7 +162,7 @@ def test_rows_that_were_rounded_before_give_the_same_bits(any_tiles):
         product = partial(
             calling.run,
             signature_of("XWPlusB", [x, w]),
-            unwanted=(),
+            unwanted=("Y2", "Y3"),
             weights_format=6,
             weights_shape=(depth, columns),
         )
@@ -195,3 +196,67 @@ def test_attention(any_tiles, check, precision, tolerance):
         q, k, v = random(2, queries, 3, depth), random(2, keys, 3, depth), random(2, 3, keys, width)
         attributes = {"head_axes": (2, 2, 1, 2), "scale": max(depth, 16) ** -0.5, "precision": precision}
         check("Attention", q, k, v, random(2, 1, 1, keys), tolerance=tolerance, **attributes)
+
+
+@formats(lambda layout: layout.is_packed)
+def test_parts(any_tiles, check, layout):
+    random = normal()
+    for rows, depth, widths in zip(
+        [1, 2, 5, 17, 200], [300, 7, 64, 530, 33], itertools.cycle([(16, 48, 80), (112, 5)])
+    ):
+        for parts in ({"split": widths}, {"gated": 1, "activation": "relu"}):
+            columns = sum(widths) if "split" in parts else 2 * widths[0]
+            w, *scales = layout.pack(random(depth, columns)).values()
+            stored = {"weights_format": layout.number, "weights_shape": (depth, columns)}
+            tolerance = None if layout.products == "floats" else 3e-4
+            check(
+                "XWPlusB",
+                random(rows, depth),
+                w,
+                random(columns),
+                None,
+                *scales,
+                tolerance=tolerance,
+                **stored,
+                **parts,
+            )
+
+
+def test_rotary(target, check):
+    random = normal()
+    for width, interleaved in itertools.product(WIDTHS, (0, 1)):
+        tables = random(2, 1, 5, 2 * width), random(5, 2 * width)
+        check("Rotary", random(2, 5, 3, 2 * width), *tables, interleaved=interleaved, transposed=1)
+
+
+def kept_keys(queries, keys):
+    distance = np.arange(keys - queries, keys)[:, None] - np.arange(keys)
+    yield from (distance >= 0, abs(distance) < 40, (distance >= 0) & (distance < 70))
+    yield from (np.arange(keys) < keys // 3, np.arange(keys) > keys - 20, np.arange(keys) % 50 == 49)
+    yield (distance >= 0) & (
+        np.arange(keys) > keys - queries + 60
+    )  # padded on the left, so some rows have none
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("full", None), ("fast", 2 * 3e-4)])
+def test_attention_skips_only_what_is_masked(any_tiles, check, precision, tolerance):
+    random, fills = normal(), itertools.cycle(np.float32([np.finfo("f").min, -np.inf, -1e30]))
+    for queries, keys in ((13, 77), (130, 130), (101, 645)):
+        q, k, v = random(1, 4, queries, 9), random(1, 2, keys, 9), random(1, 2, keys, 19)
+        attributes = {
+            "group": 2,
+            "scale": 0.25,
+            "precision": precision,
+            "nan_to_zero": 1,
+            "tolerance": tolerance,
+        }
+        for keep, fill in zip(kept_keys(queries, keys), fills, strict=False):
+            check("Attention", q, k, v, np.where(keep, np.float32(0), fill), **attributes)
+            check("Attention", q, k, v, None, random(4, 1, keys), keep, np.array(fill), **attributes)
+
+
+@pytest.mark.parametrize("hidden", ["k", "v", "score"])
+def test_a_mask_hides_neither_a_nan_nor_a_huge_score(target, check, hidden):
+    q, k, v = (abs(normal()(1, 1, 100, 8)) for _ in range(3))
+    (v if hidden == "v" else k)[..., -1, 0] = 1e7 if hidden == "score" else np.nan
+    check("Attention", q + 1, k, v, np.triu(np.full((100, 100), -1e4, "f"), 1))

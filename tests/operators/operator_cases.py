@@ -6,6 +6,7 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 import reference
+from harness import output_ports
 
 from onnxnorm.ops.formats import FORMATS
 from onnxnorm.ops.schema import ACTIVATIONS, DTYPES, OPERATORS, Role, arithmetic_dtype
@@ -71,7 +72,7 @@ class Case(NamedTuple):
     def _compare(self, results, tolerance):
         ports = OPERATORS[self.op_type].outputs
         expected = reference.BY_OPERATOR[self.op_type](*self.inputs, **self.attributes)
-        wanted = [pair for pair in zip(ports, expected, strict=True) if pair[0].name in self.outputs]
+        wanted = [pair for pair in zip(ports, expected, strict=False) if pair[0].name in self.outputs]
         for (port, value), result in zip(wanted, results, strict=True):
             dtype = arithmetic_dtype(self.dtype) if port.role == Role.STATISTIC else self.dtype
             assert result.dtype.name == dtype
@@ -195,7 +196,24 @@ def _linear_case(make):
     rows, depth, columns = _product(make)
     (w, *scales), attributes = _weights(make, depth, columns, FORMATS.values())
     inputs = make.normal([*rows, depth]), w, make.maybe(columns), make.maybe([*rows, columns]), *scales
-    return make.case("XWPlusB", inputs, attributes | {"activation": make.pick(None, *ACTIVATIONS)})
+    attributes |= {"activation": make.pick(None, *ACTIVATIONS)}
+    if make.dtype not in ("float32", "float64") or make.pick(0, 0, 1) == 0:
+        return make.case("XWPlusB", inputs, attributes)._replace(outputs=["Y"])
+    parts = make.pick({"gated": 1}, {"split": [16, 80]}, {"split": [32, 48, 16]})
+    (w, *scales), layout = _weights(make, depth, 96, [each for each in FORMATS.values() if each.is_packed])
+    inputs = inputs[0], w, make.maybe(96), make.maybe([*rows, 48]) if "gated" in parts else None, *scales
+    case = make.case("XWPlusB", inputs, attributes | layout | parts)
+    return case._replace(outputs=output_ports("XWPlusB", parts))
+
+
+def _rotary_case(make):
+    x = make.normal([*make.shape(3, 3), size := make.pick(2, 8, 34, 64)])
+    transposed = make.pick(0, 1)
+    leading = np.swapaxes(x, 1, 1 + transposed).shape[:3]
+    tables = [
+        make.normal([*(make.pick(n, 1) for n in leading[make.pick(0, 2, 3) :]), size]) for _ in range(2)
+    ]
+    return make.case("Rotary", (x, *tables), {"interleaved": make.pick(0, 1), "transposed": transposed})
 
 
 def _embedding_case(make):
@@ -244,20 +262,33 @@ def _attention_case(make):
         make.pick(1, 3, 5, 26),
         make.pick(1, 7, 70),
     )
-    depth, width, axes = make.pick(1, 8, 33), make.pick(1, 32, 70), [make.pick(1, 2) for _ in range(4)]
-    sizes = ((queries, depth), (keys, depth), (keys, width))
+    depth, width, group = make.pick(1, 8, 33), make.pick(1, 32, 70), make.pick(1, 1, 2, 3)
+    leading = make.pick([batch], [batch], [], [2, batch])
+    axes = [make.pick(1, 2) if len(leading) == 1 else 1 for _ in range(4)]
+    shapes = ((heads * group, queries, depth), (heads, keys, depth), (heads, keys, width))
     inputs = [
-        np.moveaxis(make.normal((batch, heads, *size)), 1, axis)
-        for size, axis in zip(sizes, axes, strict=False)
+        np.moveaxis(make.normal((*leading, *it)), 1, axis) for it, axis in zip(shapes, axes, strict=False)
     ]
-    mask = make.maybe([make.pick(size, 1) for size in (batch, heads, queries, keys)[make.pick(0, 0, 2, 4) :]])
+
+    def shape():
+        return [
+            make.pick(size, 1) for size in (*leading, heads * group, queries, keys)[make.pick(0, 0, 2, 4) :]
+        ]
+
+    selection = make.pick((), (make.normal(shape()) > -0.5, make.normal(shape()) - np.float32(3)))
     attributes = {"head_axes": axes, "scale": make.pick(None, 0.25), "nan_to_zero": make.pick(0, 1)}
-    return make.case("Attention", (*inputs, mask), attributes)
+    attributes |= {
+        "group": group,
+        "softcap": make.pick(None, None, 3.0),
+        "floor": make.pick(None, None, -1.0),
+    }
+    return make.case("Attention", (*inputs, make.maybe(shape()), make.maybe(shape()), *selection), attributes)
 
 
 _MAKERS = {
     "Attention": _attention_case,
     "Embedding": _embedding_case,
+    "Rotary": _rotary_case,
     "LayerNorm": _layer_norm_case,
     "LayerNormGrad": _layer_norm_grad_case,
     "XWPlusB": _linear_case,

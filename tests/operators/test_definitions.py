@@ -117,7 +117,7 @@ def test_bodies_pass_the_checker(op_type, opset):
         model, _ = case.run(build, opset=max(opset, case.oldest_opset), shapes="symbolic")
         expected = reference.BY_OPERATOR[op_type](*case.inputs, **case.attributes)
         ranks = {
-            f"{port.name}_out": a.ndim for port, a in zip(OPERATORS[op_type].outputs, expected, strict=True)
+            f"{port.name}_out": a.ndim for port, a in zip(OPERATORS[op_type].outputs, expected, strict=False)
         }
         for output in model.graph.output:
             output.type.tensor_type.shape.dim.extend([onnx.TensorShapeProto.Dimension()] * ranks[output.name])

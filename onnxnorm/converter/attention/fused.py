@@ -141,8 +141,8 @@ def _multi_head(node: ir.Node, editor: Editor) -> Fused:
         )
         return [body.Add(value, part) if part and rank == 3 else value for value, part, rank in parts]
 
-    piece = replace(piece, project=project, past=past, present=_outputs(node, 3)[1:])
-    return _with_masks(piece, mask, added, editor)
+    cached = replace(piece, project=project, past=past, present=_outputs(node, 3)[1:])
+    return _with_masks(cached, mask, added, editor)
 
 
 def _projecting(node: ir.Node, editor: Editor) -> Fused:

@@ -105,8 +105,8 @@ class InFloats(Way):
         k_panels = Panels(room.take(k_height * round_up(head.keys, PANEL), word), k_height, head.keys)
         v_panels = Panels(room.take(v_height * round_up(head.width, PANEL), word), v_height, head.width)
         self.k, self.v = (
-            Packed(k_panels, head.depth, is_cached=True),
-            Packed(v_panels, head.keys, is_cached=True),
+            Packed(k_panels, head.depth, streams=False),
+            Packed(v_panels, head.keys, streams=False),
         )
 
     def prepare(self) -> None:

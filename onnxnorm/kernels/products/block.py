@@ -12,12 +12,15 @@ from .micro import MicroKernel
 from .panels import Panels
 from .sweep import Left, Outlet, Prefetch, Right, sweep
 
+LONE_ROWS = 2
+LONE_BLOCK = 1024  # their floats go to several sums, and need not stay in cache
+SHORT_PANEL = 2048
 STREAMED_ROWS = 6
 WIDENING_TILES = 4  # so many widen 16-bit weights each for itself
 
 
 class Patch(NamedTuple):
-    """A rectangle of the result."""
+    """A rectangle of a matrix."""
 
     row: Value
     rows: Value
@@ -54,7 +57,11 @@ class Strips(Protocol):
     @property
     def depth(self) -> Value: ...
 
-    def strip(self, kernel: MicroKernel, column: Value, k: Value) -> Right: ...
+    @property
+    def streams(self) -> bool:
+        """Whether it is read in place, from memory."""
+
+    def strip(self, kernel: MicroKernel, block: Patch) -> Right: ...
 
     def following(self, kernel: MicroKernel, column: Value, k: Value) -> tuple[Pointer, ...]:
         """The panels of the block that is needed after that one, if they are worth prefetching."""
@@ -76,20 +83,25 @@ def multiply(
     width, end = kernel.width, area.column + area.columns
     sums = stack(kernel.dtype, (most_rows + kernel.tallest) * width)
     tiles = ceil_div(area.rows, kernel.rows)
-    for column in loop(area.column, end, width):
-        patch = area._replace(column=column, columns=minimum(end - column, width))
+    # Panels lie one after another, so a row or two read short ones as a single stream, which is the fastest.
+    is_lone = (area.rows <= LONE_ROWS) & w.streams
+    step = select(is_lone & (w.depth <= SHORT_PANEL), min(width, PANEL), width)
+    block = select(is_lone & (not kernel.rounds), LONE_BLOCK, kernel.block)
+    for column in loop(area.column, end, step):
+        patch = area._replace(column=column, columns=minimum(end - column, step))
         outlet = epilogue.outlet(patch)
         outlet = outlet._replace(
             direct=outlet.direct & (patch.columns == width) & (outlet.y.dtype == kernel.dtype)
         )
-        for k in loop(0, maximum(w.depth, 1), kernel.block):
-            left, right = x.block(area.row, k), w.strip(kernel, column, k)
+        for k in loop(0, maximum(w.depth, 1), block):
+            patch_of_w = Patch(k, minimum(w.depth - k, block), column, patch.columns)
+            left, right = x.block(area.row, k), w.strip(kernel, patch_of_w)
             panels = tuple(panel.view(INT8) for panel in w.following(kernel, column, k))
             # The tiles share out the prefetching. That of a few rows idles, and leaves it to the hardware.
             ahead, here = area.rows > STREAMED_ROWS, right.vectors[0].view(INT8)
             pace = select(ahead, ceil_div(PANEL * right.vectors[0].dtype.size, tiles), 0)
             prefetch = Prefetch(tuple(panel.where(ahead, here) for panel in panels), pace)
-            turn = k > 0, k + kernel.block >= w.depth
+            turn = k > 0, k + block >= w.depth
             if right.vectors[0].dtype == left.words.dtype:
                 sweep(kernel, area.rows, left, right, prefetch, lift(True), sums, *turn, outlet)
                 continue

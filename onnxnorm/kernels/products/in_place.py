@@ -38,7 +38,7 @@ THIN_DEPTH = 512  # features of so many rows that stay in the first-level cache
 
 def few_rows(resources: Resources, x: Pointer, rows: Value, right: Matrix, layer: Layer) -> None:
     """Y has one to `FEW_ROWS` rows, and is not empty."""
-    w, depth, columns, _ = right
+    w, depth, columns = right[:3]
     breadth = round_up(ceil_div(columns, ceil_div(columns, BREADTH)), PANEL)
     worthwhile = STREAMING_ROWS * depth * columns >= 2 * TASK_WORK
     for task in parallel(resources.pool, ceil_div(columns, breadth), worthwhile):

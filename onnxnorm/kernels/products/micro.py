@@ -65,7 +65,7 @@ class MicroKernel(NamedTuple):
     @property
     def narrow_tiles(self) -> list[tuple[int, int]]:
         """The rows and vectors of those for a strip's last columns, from the most work to the least."""
-        flatter = () if self.rounds else (8, 4, 1)  # small matrices are never rounded
+        flatter = (2, 1) if self.rounds else (8, 4, 2, 1)  # thin matrices are never rounded
         heights = [self.tallest, *(height for height in flatter if height < self.tallest)]
         return [
             *((self.rows, width) for width in range(self.vectors - 1, 1, -1)),

@@ -35,6 +35,7 @@ from .micro import PAIRED, PAIRED_ROWS, PLAIN, MicroKernel, MicroStep
 FLAT = 4  # fewer rows have no time for prefetching
 PAGES = 4  # of each panel, whose addresses are translated early
 PAGE_BYTES = 4096
+STEPS_AHEAD = 8  # blocks
 IN_FLIGHT = 8  # multiply-adds that a core has under way at once
 
 Tile = dict[tuple[int, int], Value]
@@ -129,6 +130,8 @@ def sweep(
     with when(rows >= FLAT):
         for panel, pages in product(prefetch.panels, range(1, PAGES + 1)):
             (panel + pages * PAGE_BYTES).prefetch()
+    for steps in right.steps:
+        (steps + STEPS_AHEAD * PANEL).prefetch()
     top, done = Variable(0), Variable(0)
     with loop_while(lambda: top.value < rows):
         first, height = top.value, _tile_height(kernel, rows - top.value, right.columns)

@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-from ...jit import INT32, Pointer, Value, branch, ceil_div, constant_array, minimum, select
+from ...jit import INT32, Pointer, Value, branch, ceil_div, constant_array, select
 from ...ops.packing import BLOCK, PANEL
+from .block import Patch
 from .micro import MicroKernel
 from .panels import Panels
 from .sweep import Right
@@ -18,7 +19,7 @@ class Packed(NamedTuple):
     depth: Value
     steps: Panels | None = None
     """For integers: those of each block."""
-    is_cached: bool = False
+    streams: bool = True
 
     @staticmethod
     def of(w: Pointer, depth: Value, columns: Value, steps: Pointer | None = None) -> "Packed":
@@ -35,18 +36,11 @@ class Packed(NamedTuple):
         panels = self.panels._replace(start=self.panels.at(first // kernel.per_word, 0))
         return self._replace(panels=panels, depth=count, steps=steps)
 
-    def strip(self, kernel: MicroKernel, column: Value, k: Value) -> Right:
-        columns, words = self.panels.columns, ceil_div(minimum(self.depth - k, kernel.block), kernel.per_word)
-        right = Right(
-            self.panels.strip(kernel, column, k // kernel.per_word),
-            words,
-            minimum(columns - column, kernel.width),
-        )
-        return (
-            right
-            if self.steps is None
-            else right._replace(steps=self.steps.strip(kernel, column, k // BLOCK))
-        )
+    def strip(self, kernel: MicroKernel, block: Patch) -> Right:
+        k, height, column, columns = block
+        steps = () if self.steps is None else self.steps.strip(kernel, column, k // BLOCK)
+        vectors = self.panels.strip(kernel, column, k // kernel.per_word)
+        return Right(vectors, ceil_div(height, kernel.per_word), columns, steps)
 
     def following(self, kernel: MicroKernel, column: Value, k: Value) -> tuple[Pointer, ...]:
         # A short last block could not prefetch a whole one, so shallow strips look a whole strip ahead.
@@ -54,7 +48,7 @@ class Packed(NamedTuple):
         goes_on = is_deep & (k + kernel.block < self.depth)
         row = select(goes_on, k + kernel.block, select(is_deep, 0, k)) // kernel.per_word
         column = select(goes_on, column, column + kernel.width)
-        offsets = () if self.is_cached else range(0, kernel.width, PANEL)
+        offsets = range(0, kernel.width, PANEL) if self.streams else ()
         return tuple(self.panels.at(row, (column + offset) & -PANEL) for offset in offsets)
 
 
@@ -65,11 +59,11 @@ class Matrix(NamedTuple):
     depth: Value
     columns: Value
     transposed: Value
+    streams: bool = False
 
-    def strip(self, kernel: MicroKernel, column: Value, k: Value) -> Right:
-        w, depth, columns, _ = self
-        height = minimum(depth - k, kernel.block)
-        panels = Panels.on_stack(kernel, minimum(columns - column, kernel.width))
+    def strip(self, kernel: MicroKernel, block: Patch) -> Right:
+        (w, depth, columns), (k, height, column, _) = self[:3], block
+        panels = Panels.on_stack(kernel, block.columns)
         for transposed in branch(self.transposed):
             if transposed:
                 panels.fill_transposed(w + column * depth + k, depth, height)

@@ -157,7 +157,7 @@ def embedding(node: Node) -> None:
 
 def xw_plus_b_grad(node: Node) -> None:
     dy, x, w = node.inputs
-    _, depth, columns, transposed = plain_weights(node)
+    depth, columns, transposed = plain_weights(node)[1:4]
     rows, kn = _rows(node, x, depth), ~transposed
     node.require_shape(dy, x.dims.with_last(columns))
     dx, dw, db = node.output("dX", x.dims), node.output("dW", w.dims), node.output("dB", Dims.of(columns))
