@@ -89,7 +89,7 @@ def attend(
     is_one_head = (k.strides[2] == 0) & (v.strides[2] == 0)
     together = select(job.queries == 1, select(is_one_head, job.sizes[job.axes - 1], k.shared), 1)
     heads, rows, stacked = total.value // together, job.queries * together, together > 1
-    parts = clamp(rows // TASK_QUERIES, 1, ceil_div(WANTED_TASKS, heads))
+    parts = clamp(rows // TASK_QUERIES, 1, maximum(WANTED_TASKS // heads, 1))
     share = round_up(ceil_div(rows, parts), _TILES)
     parts = ceil_div(rows, share)
     work = heads * maximum(rows, STREAMING_ROWS) * job.keys * (job.depth + job.width)

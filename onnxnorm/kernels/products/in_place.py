@@ -1,6 +1,7 @@
 """Products with a side so short that tiles would be mostly padding, or packing most of the work."""
 
 from ...jit import (
+    CACHE_LINE,
     DType,
     Pointer,
     Value,
@@ -19,6 +20,7 @@ from ...jit import (
     subroutine,
     totals,
     vectors,
+    when,
 )
 from ...ops.packing import PANEL
 from ..resources import STREAMING_ROWS, TASK_WORK, WANTED_TASKS, Resources
@@ -31,6 +33,8 @@ from .weights import Matrix
 FEW_ROWS = 3
 BREADTH = 1024  # columns whose sums stay in the first-level cache
 STREAMS = 8  # rows of a matrix that are read side by side
+SHORT_ROW = 256
+AHEAD = 32  # rows
 THIN_COLUMNS = 2 * PANEL
 COPY_ROWS = 14  # turning W takes as long as the products of so many rows
 THIN_DEPTH = 512  # features of so many rows that stay in the first-level cache
@@ -97,6 +101,7 @@ def dot_rows(out: Lines, x: Lines, count: Value, matrix: Lines, rows: Value, col
     """`out = x @ matrix.T`, for `count` rows of `x`. Those of `out` are padded to a multiple of `STREAMS`."""
     dtype = out.start.dtype
     for top in loop(0, rows, STREAMS):
+        _anticipate(matrix, top, columns)
         lines = [matrix.at(minimum(top + row, rows - 1)).opaque() for row in range(STREAMS)]
         for group in groups(count, FEW_ROWS):
             # Rows that share their loads take fewer lines at a time, so that the sums fit in registers.
@@ -113,6 +118,14 @@ def dot_rows(out: Lines, x: Lines, count: Value, matrix: Lines, rows: Value, col
                     _store_totals(out.at(index) + top + first, [total.value for total in row])
 
 
+def _anticipate(matrix: Lines, top: Value, columns: Value) -> None:
+    """Short rows that are read side by side are no stream that the hardware would see."""
+    with when(columns <= SHORT_ROW):
+        for row in loop(top + AHEAD, top + AHEAD + STREAMS):
+            for k in loop(0, columns, CACHE_LINE // matrix.start.dtype.size):
+                (matrix.at(row) + k).prefetch()
+
+
 def _store_totals(out: Pointer, sums: list[Value]) -> None:
     step = min(len(sums), sums[0].lanes)
     for first in range(0, len(sums), step):
@@ -125,6 +138,7 @@ def mix_rows(out: Lines, x: Lines, count: Value, matrix: Lines, rows: Value, col
     for index in loop(count):
         out.at(index).clear(columns)
     for group in groups(rows, STREAMS):
+        _anticipate(matrix, group[0], columns)
         for index in loop(count):
             terms = [(x.at(index)[row], matrix.at(row)) for row in group]
             for lanes in vectors(columns, out.start.dtype):
