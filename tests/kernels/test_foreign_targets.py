@@ -70,7 +70,7 @@ def run_on_arm(folder, name, inputs, attributes, shapes):
         signature.variant(signature.form_for(attributes), TARGETS["neon"]),
     )
     outputs = [
-        np.empty(shape, dtype.name) for shape, dtype in zip(shapes, signature.output_dtypes, strict=True)
+        np.empty(shape, dtype.name) for shape, dtype in zip(shapes, signature.output_dtypes, strict=False)
     ]
     offsets = np.cumsum([0] + [output.nbytes for output in outputs]).tolist()
 
@@ -124,10 +124,13 @@ def arm_cases():
             {"weights_format": layout.number, "weights_shape": w.shape},
             tolerance,
         )
-    q, k, v = generator.standard_normal((3, 1, 2, 50, 11), np.float32)
-    yield "Attention", [q, k, v, row[:50]], {"scale": 0.25}, 4e-6
+    q, k, v = generator.standard_normal((3, 1, 2, 70, 11), np.float32)
+    yield "Attention", [q, k, v, row[:70]], {"scale": 0.25}, 4e-6
+    causal = [None, None, np.tri(70, dtype=bool), np.array(-np.inf, "f")]
+    yield "Attention", [q, k, v, *causal], {"softcap": 2.0}, 4e-6
+    yield "Rotary", [q[..., :10].copy(), row[:10], row[10:20]], {"interleaved": 1}, 4e-6
     yield "Attention", [q[:, :, :2], k, v], {"scale": 0.25}, 4e-6
-    yield "Attention", [q, k, v, row[:50]], {"scale": 0.25, "precision": "fast"}, 2 * 3e-4
+    yield "Attention", [q, k, v, row[:70]], {"scale": 0.25, "precision": "fast"}, 2 * 3e-4
     yield "XWPlusBGrad", [x @ w, x, w], {}, 4e-6
     yield "ReduceDot", [x.astype(np.float64), y.astype(np.float64)], {"axis": 0}, 1e-13
     yield "ReduceDotGrad", [row, x, y], {"axis": 0}, 4e-6

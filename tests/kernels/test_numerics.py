@@ -50,7 +50,9 @@ def rounded_product(layout, x, w):
         [x.astype(np.float32), stored, None, None, *scales],
         Signature(XW_PLUS_B, "float32", "int16"),
     )
-    return calling.run(signature, inputs, (), weights_format=layout.number, weights_shape=w.shape)[0]
+    return calling.run(signature, inputs, ("Y2", "Y3"), weights_format=layout.number, weights_shape=w.shape)[
+        0
+    ]
 
 
 @pytest.fixture(params=[INT16, INT15], ids=lambda layout: layout.name)

@@ -37,7 +37,7 @@ def check(monkeypatch):
         wanted = reference.BY_OPERATOR[name](*inputs, **attributes)[: 1 if first_only else None]
         where = f"{name} {[np.shape(each) for each in inputs]} {attributes}"
         for ours, expected in zip(map(reference.wide, found), wanted, strict=True):
-            bound = (tolerance or TOLERANCE[signature.dtype]) * np.abs(expected).max(initial=1)
+            bound = (tolerance or TOLERANCE[signature.dtype]) * np.nanmax(np.abs(expected), initial=1)
             np.testing.assert_allclose(ours, expected, 0, bound, err_msg=where, strict=True)
 
     return run

@@ -106,7 +106,7 @@ def multiply(
                 sweep(kernel, area.rows, left, right, prefetch, lift(True), sums, *turn, outlet)
                 continue
             # Many rows repay a copy of 16-bit weights, which the first tile makes as it widens them.
-            wide = Panels.on_stack(kernel, right.columns).strip(kernel, 0)
+            wide = Panels.on_stack(kernel, lift(width)).strip(kernel, 0)
             copies = tiles > WIDENING_TILES
             first = select(copies, kernel.rows, area.rows)
             sweep(kernel, first, left, right._replace(copies=wide), prefetch, copies, sums, *turn, outlet)
