@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Literal, TypeVar
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -24,9 +24,18 @@ Size = TypeVar("Size", int, "Value")
 Stored = Mapping[str, np.ndarray]
 """The tensors that hold a matrix, by port."""
 Products = Literal["floats", "int16", "int15"]
-"""What a micro-kernel multiplies. An int15 is an int16 so small that the sum of two is one too."""
+"""What a micro-kernel multiplies. In int15, the sum of a weight and a feature fits an int16 too."""
 
-LIMITS: dict[Products, int] = {"int16": 2**15 - 1, "int15": 2**14 - 1}
+
+class Limits(NamedTuple):
+    """The largest magnitudes of the integers."""
+
+    w: int
+    x: int
+
+
+# X has the larger share, as its outliers are the worse.
+LIMITS: dict[Products, Limits] = {"int16": Limits(32_767, 32_767), "int15": Limits(10_239, 22_527)}
 PORTS = ("W", "WScale", "XScale")
 
 
@@ -117,7 +126,7 @@ class Rounded(Format):
         return {"W": (panels, _count(depth, 2), PANEL, 2), "WScale": (panels, _count(depth, BLOCK), PANEL)}
 
     def pack(self, matrix: np.ndarray) -> Stored:
-        return dict(zip(("W", "WScale"), packing.quantize(matrix, LIMITS[self.products]), strict=True))
+        return dict(zip(("W", "WScale"), packing.quantize(matrix, LIMITS[self.products].w), strict=True))
 
     def unpack(self, stored: Stored, depth: int, columns: int) -> np.ndarray:
         return packing.dequantize(stored["W"], stored["WScale"], depth, columns)

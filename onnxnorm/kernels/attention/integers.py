@@ -23,7 +23,7 @@ from ..products.rounded import RoundedRows, nearest, reciprocal_of_power
 from .scores import Span
 from .ways import BAND, Head, InFloats, Room, peak
 
-_LIMIT = LIMITS["int15"]
+_LIMIT = sum(LIMITS["int15"]) // 2
 _EXPONENT = 0xFF << 23
 _LARGEST_SCORES = 128
 """A score errs by about 2.5e-5 of a query's length times a key's largest element, as do the weights."""

@@ -112,7 +112,7 @@ def _times_packed(
         )
         node.require_shape(ready, Dims.of(RoundedRows.size(kernel, rows, depth)))
         slabs = rounded_slabs(
-            node, kernel, LIMITS[layout.products], x, rows, depth, weights.factors, ready.data
+            node, kernel, LIMITS[layout.products].x, x, rows, depth, weights.factors, ready.data
         )
         gemm(node, kernel, slabs, weights.w, columns, layer)
         return
@@ -132,7 +132,7 @@ def round_rows(node: Node) -> None:
     words = node.output("Rounded", Dims.of(size))
     node.done_if(~words.present)
     rounded = RoundedRows.at(kernel, words, rows, depth)
-    round_all(node, rounded, LIMITS[INT15.products], x.data, rows, factors.data)
+    round_all(node, rounded, LIMITS[INT15.products].x, x.data, rows, factors.data)
 
 
 def embedding(node: Node) -> None:
