@@ -146,3 +146,15 @@ def test_help_imports_nothing_heavy():
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "build-library" in done.stdout
     assert not {"numpy", "onnx", "onnxruntime"} & set(done.stderr.split())
+
+
+def test_explain_groups_like_reasons_and_names_the_branch(run):
+    products = "  ".join(f"[p{index}] v{index + 1} = MatMul(v{index}, w)" for index in range(5))
+    branch = f"g () => (float[2,2,2] v5) {{ v0 = Relu(x)  {products} }}"
+    text = f"""<ir_version: 8, opset_import: ["": 17]> m (float[2,2,2] x, bool c) => (float[2,2,2] y)
+        <float[1,2,2] w = {{1, 2, 3, 4}}> {{
+        [choice] y = If(c) <then_branch = {branch}, else_branch = e () => (float[2,2,2] z) {{ z = Neg(x) }}>
+    }}"""
+    onnx.save(onnx.parser.parse_model(text), "model.onnx")
+    _, printed, _ = run("convert", "model.onnx", "-o", "new.onnx", "--explain")
+    assert "Left p0, p1, p2 and 2 more in choice/then_branch (linear): its weights have rank 3" in printed
