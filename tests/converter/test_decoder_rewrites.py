@@ -125,11 +125,11 @@ def test_quick_gelu():
         "h = com.microsoft.Trilu(x)",
         "h = com.microsoft.DynamicQuantizeMatMul(x, integers, k)",
         "s = SequenceConstruct(x)  h = SequenceAt(s, index)",
-        "z = com.microsoft.ExpandDims(x, axis)  h = Squeeze(z, first)",
+        "z = com.microsoft.GatherND(x, rows)  h = Relu(z)",
     ],
 )
 def test_types_are_known_after_any_operator(unknown):
     body = f"{unknown}  p = MatMul(h, u)  y = LayerNormalization(p, b)"
-    constants = {"integers": np.eye(64, dtype=np.uint8), "index": np.int64(0), "axis": np.int32(0)}
+    constants = {"integers": np.eye(64, dtype=np.uint8), "index": np.int64(0), "rows": np.int64([[1], [0]])}
     counts = checked(layers(body, **constants)).report.counts
     assert counts == {"linear": 1, "layer_norm": 1}

@@ -38,14 +38,13 @@ CONSTANTS = {
         "h = MatMul(x, big)  w = Cast<to=1>(h)  a = Abs(w)  n = Cast<to=10>(a)  y = MatMul(n, small)",
         "h = MatMul(x, big)  p = Mul(h, h)  s = ReduceSum(p, last)  r = Sqrt(s)  y = Mul(r, k)",
         "h = MatMul(x, big)  q = Mul(h, h)  v = ReduceMean(q, last)  r = Sqrt(v)  y = Div(h, r)",
-        """y = If(yes) <then_branch = a () => (float16[B,64] p) { h = MatMul(x, big)  p = MatMul(h, small) },
+        """n = Size(x)  yes = Cast<to=9>(n)
+        y = If(yes) <then_branch = a () => (float16[B,64] p) { h = MatMul(x, big)  p = MatMul(h, small) },
             else_branch = b () => (float16[B,64] q) { q = Neg(x) }>""",
     ],
 )
 def test_values_may_pass_the_largest_float16_between_nodes(body):
-    proto = model(
-        f"(float16[B,64] x) => (float16[B,?] y) {{ {body} }}", last=[-1], yes=np.array(True), **CONSTANTS
-    )
+    proto = model(f"(float16[B,64] x) => (float16[B,?] y) {{ {body} }}", last=[-1], **CONSTANTS)
     converted = checked(proto, {"x": half(5, 64)})
     assert converted.report.replacements and "MatMul" not in converted.ops
     assert converted.proto.graph.output == proto.graph.output
