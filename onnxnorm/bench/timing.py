@@ -4,15 +4,15 @@ Contenders take turns, so that a change in the machine's speed reaches all of th
 the last one's worker threads have stopped spinning, and with a call that refills the caches.
 """
 
-import gc
 import math
 import statistics
 import time
-from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from itertools import accumulate, chain, pairwise
 from typing import NamedTuple, TypeVar
+
+from ..support.collector import collector_paused
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -82,7 +82,7 @@ def race(
     `progress` is told the fraction that is done, between rounds.
     """
     turn = budget / len(contenders) / _TURNS
-    with _collector_paused():
+    with collector_paused():
         # The first call allocates, and perhaps compiles.
         first = {key: _take_turn(call, turn, rewarm=False) for key, call in contenders.items()}
         timings = {key: Timing([]) for key in contenders}
@@ -120,14 +120,3 @@ def _take_turn(call: Callable[[], object], seconds: float, rewarm: bool) -> list
 
 def _other_threads_time() -> float:
     return time.process_time() - time.thread_time()
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()

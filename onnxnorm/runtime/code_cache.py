@@ -12,6 +12,7 @@ import llvmlite
 
 from ..jit import Program
 from ..jit.targets import host_triple
+from ..support.collector import collector_paused
 
 _PACKAGE = Path(__file__).parents[1]
 _FOLDER = _PACKAGE / "runtime" / "__pycache__"
@@ -35,7 +36,8 @@ def object_code(name: str, write: Callable[[], Program]) -> bytes:
         stored = path.read_bytes()
         if stored == _sealed(name, code := stored[_origin.digest_size :]):
             return code
-    code = write().object_code()
+    with collector_paused():  # the IR is many small objects, none of them garbage yet
+        code = write().object_code()
     with suppress(OSError):  # a read-only installation compiles in every process
         _FOLDER.mkdir(exist_ok=True)
         path.write_bytes(_sealed(name, code))
