@@ -8,6 +8,8 @@ import onnx_ir as ir
 from ..ops.graphs import by_port, our_operator
 from .analysis.fact import RESHAPES, known, op
 from .editor import Editor
+from .linear.products import READERS
+from .piece import Objection
 
 _QUANTISED = (
     *("MatMulInteger", "QLinearMatMul", "MatMulNBits", "MatMulBnb4", "MatMulFpQ4", "MatMulIntegerToFloat"),
@@ -19,29 +21,28 @@ _SEARCH = 12  # nodes between a Softmax and a product
 _NEXT_TO_NOTHING = 0.1
 
 
-def left_over(editor: Editor) -> Iterator[tuple[ir.Node, str, str]]:
-    """With its kind, and why it stays unless a recogniser knew better."""
+def left_over(editor: Editor) -> Iterator[Objection]:
+    """Why each stays, unless a recogniser knew better."""
     for node in editor.nodes():
-        name = node.op_type
-        if our_operator(node):
-            continue
-        if name == "GroupQueryAttention":
-            yield node, "attention", "GroupQueryAttention can update its cache in place, which ours cannot"
-        elif "Attention" in name:
-            yield node, "attention", f"{name} is not one of the operators that are read"
-        elif (
-            name.endswith("Softmax") and name != "LogSoftmax" and (reason := _between_products(node, editor))
-        ):
-            yield node, "attention", reason
-        elif name in _QUANTISED and _weights(node, editor):
-            yield node, "linear", f"its weights are quantised ({name})"
-        elif name in _OTHER_PRODUCTS and _weights(node, editor):
-            is_first = name in ("MatMul", "Gemm", "FusedMatMul")
-            yield (
-                node,
-                "linear",
-                "its weights are not a plain second operand" if is_first else f"{name} is not read",
-            )
+        if not our_operator(node) and (found := _kind_and_reason(node, editor)):
+            yield Objection(node, *found)
+
+
+def _kind_and_reason(node: ir.Node, editor: Editor) -> tuple[str, str] | None:
+    name = node.op_type
+    if name == "GroupQueryAttention":
+        return "attention", "GroupQueryAttention can update its cache in place, which ours cannot"
+    if "Attention" in name:
+        return "attention", f"{name} is not one of the operators that are read"
+    if name.endswith("Softmax") and name != "LogSoftmax" and (reason := _between_products(node, editor)):
+        return "attention", reason
+    if name not in (*_QUANTISED, *_OTHER_PRODUCTS) or not _weights(node, editor):
+        return None
+    if name in _QUANTISED:
+        return "linear", f"its weights are quantised ({name})"
+    return "linear", "its weights are not a plain second operand" if op(
+        node
+    ) in READERS else f"{name} is not read"
 
 
 def outlook(editor: Editor) -> str:
@@ -90,4 +91,6 @@ def _between_products(softmax: ir.Node, editor: Editor) -> str | None:
     if views[-1].is_graph_output() or len(views[-1].uses()) > 1:
         return "its weights are needed elsewhere too"
     reader = known(next(iter(views[-1].consumers()), None))
+    if is_product(reader):
+        return f"its second product, a {reader.op_type}, is not read"
     return f"its weights pass through {reader.op_type} on their way to the values"

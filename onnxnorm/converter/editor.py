@@ -133,20 +133,16 @@ class Splice:
         self._outputs: list[ir.Value] = []
 
     def standard(self, op_type: str, *inputs: ir.Value, **attributes: Any) -> ir.Value:
-        node = self._insert(ir.node(op_type, inputs, attributes), op_type)
-        node.name = self.editor.names.for_node(f"{self._name}/{op_type}")
-        self.facts.learn(node)
-        return node.outputs[0]
+        return self._insert_standard(ir.node(op_type, inputs, attributes)).outputs[0]
 
     def adopt(self, body: Body, results: Sequence[ir.Value]) -> None:
         """Inserts those of the body's nodes that the results need."""
         needed = body.needed(results)
         for node in body.tape.nodes:
-            if node not in needed:
+            if node in needed:
+                self._insert_standard(node)
+            else:
                 node.resize_inputs(0)
-                continue
-            self._insert(node, node.op_type).name = self.editor.names.for_node(f"{self._name}/{node.op_type}")
-            self.facts.learn(node)
 
     def ours(
         self,
@@ -249,6 +245,11 @@ class Splice:
         self._retired.append(value)
         cast_first = self.cast(known(swap.inputs[0]), known(self.facts[value].dtype))
         return self.standard("Transpose", cast_first, perm=order)
+
+    def _insert_standard(self, node: ir.Node) -> ir.Node:
+        self._insert(node, node.op_type).name = self.editor.names.for_node(f"{self._name}/{node.op_type}")
+        self.facts.learn(node)
+        return node
 
     def _insert(self, node: ir.Node, hint: str) -> ir.Node:
         for value in node.outputs:

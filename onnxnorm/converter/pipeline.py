@@ -121,8 +121,8 @@ def _replace(
             found.emit(splice)
             replacement = Replacement(found.kind, *splice.finish(), path, found.precision)
             report.replacements += [replacement for anchor in found.anchors if anchor in originals]
-    for node, kind, reason in left_over(editor):
-        reasons.setdefault(node, Objection(node, kind, reason))
+    for objection in left_over(editor):
+        reasons.setdefault(objection.node, objection)
     report.refusals = [
         Refusal(originals[node][0], kind, reason, originals[node][1])
         for node, kind, reason in reasons.values()

@@ -49,6 +49,10 @@ class Pointer:
     def where(self, condition: Value, otherwise: Pointer) -> Pointer:
         return Pointer(select(condition, self.address, otherwise.address), self.dtype)
 
+    def unless_null(self, elements: Number) -> Pointer:
+        """So many elements further on. A pointer to what is absent stays null."""
+        return (self + elements).where(self.present, self)
+
     def __add__(self, elements: Number) -> Pointer:
         offset = [lift(elements).node]
         return Pointer(

@@ -6,6 +6,7 @@ from typing import Protocol
 from ..jit import DType, Number, Pointer, Pool
 
 TASK_WORK = 1 << 18  # multiplications that are worth handing to another thread
+THREADED_ELEMENTS = 64 << 10  # a pass over so many is worth sharing
 WANTED_TASKS = 16
 STREAMING_ROWS = 4  # fewer rows take as long as this many: reading W is the work
 

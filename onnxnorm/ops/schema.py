@@ -11,6 +11,7 @@ from .formats import FORMATS, INT15, Format
 DOMAIN = "ai.onnx.contrib"
 DOMAIN_VERSION = 1
 MAX_RANK = 32
+LOWEST = -3.4028234663852886e38  # of float32
 OLDEST_OPSET = 9
 OLDEST_BFLOAT16_OPSET = 13
 

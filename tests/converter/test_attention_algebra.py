@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from converting import checked, model
+from converting import checked, convert, model
 
 LOWEST = float(np.finfo(np.float32).min)
 CONSTANTS = {"half": 0.5, "three": 3.0, "lowest": LOWEST, "mild": -3.0, "zero": 0.0, "heads": (4, 1, 1)}
@@ -147,7 +147,8 @@ def one_node(node, feed, outputs="y", opset=18, **constants):
     rank = feed["q"].ndim
     results = (f"float[{','.join('?' * (rank if name == 'y' else 4))}] {name}" for name in outputs.split(","))
     text = f"({', '.join(inputs)}) => ({', '.join(results)}) {{ {outputs} = {node} }}"
-    return checked(model(text, opset, **constants), feed)
+    second_sample = {name: array[1::2] for name, array in feed.items()}
+    return checked(model(text, opset, **constants), feed, *[second_sample] * ("lengths" not in constants))
 
 
 @pytest.mark.parametrize(
@@ -210,3 +211,32 @@ def test_what_a_single_node_has_beyond_ours_is_named():
         "input 6"
         in one_node('Attention(q, k, v, "", "", "", lengths)', feed, opset=24, lengths=lengths).reasons
     )
+
+
+@pytest.mark.parametrize(
+    ("between", "reason"),
+    [
+        ("h = Dropout(w, half, training)", "pass through Dropout"),
+        ("d = Cast<to=16>(w)  h = Cast<to=1>(d)", "pass through Cast"),
+    ],
+)
+def test_a_dropout_or_a_cast_that_changes_the_weights_stays(between, reason):
+    text = f"""(float[B,4,5,5] q, float[B,4,5,5] k) => (float[B,4,5,5] y) {{
+        s = MatMul(q, k)  w = Softmax(s)  {between}  y = MatMul(h, k)
+    }}"""
+    converted = convert(model(text, half=0.5, training=np.array(True)))
+    assert not converted.report.replacements and reason in converted.reasons
+
+
+def test_a_second_product_that_is_not_read_is_named():
+    text = "(float[5,5] q, float[5,5] k) => (float[5,5] y) { s = Gemm(q, k)  w = Softmax(s)  y = Gemm(w, k) }"
+    assert "a Gemm, is not read" in checked(model(text)).reasons
+
+
+@pytest.mark.parametrize(("outputs", "adds"), [("", 0), (", float[B,T,6] p", 1)])
+def test_a_bias_leaves_a_norm_only_for_a_product_that_nothing_else_reads(outputs, adds):
+    text = f"""(float[B,T,6] x) => (float[B,T,6] y{outputs}) {{
+        s = Softmax(x)  p = MatMul(s, w)  y = com.microsoft.SkipLayerNormalization(p, x, g, b, c)
+    }}"""
+    proto = model(text, w=(6, 6), g=(6,), b=(6,), c=(6,))
+    assert checked(proto, normal(x=(2, 3, 6)), normal(x=(1, 20, 6))).counts["Add"] == adds

@@ -52,7 +52,9 @@ def layers(body, outputs="y", **constants):
 )
 def test_layers_on_one_input(body, outputs, ops, count):
     proto = layers(body, outputs)
-    converted = checked(proto)
+    converted = checked(
+        proto, random_feed(proto), random_feed(proto, B=2, T=1), random_feed(proto, B=4, T=50)
+    )
     assert (converted.ops, converted.report.counts["linear"]) == (ops, count)
     for source in (proto, converted.proto):
         fast = checked(source, precision="fast", tolerance=1e-3)

@@ -9,18 +9,16 @@ import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
 import onnx_ir as ir
 
 from ...ops.bodies.builder import Body
-from ...ops.schema import ATTENTION
+from ...ops.schema import ATTENTION, LOWEST
 from ..analysis.fact import Fact, attribute, known
 from ..analysis.sizes import ratio, unknown
 from ..editor import Editor, Splice
 from ..piece import Piece, Refused
 from .scores import Change, Formula
 
-_LOWEST = float(np.finfo(np.float32).min)
 _OLDEST_OPSET = 11  # for Range
 
 Values = Sequence[ir.Value | None]
@@ -43,7 +41,7 @@ class Fused(Piece):
     padding: Callable[[Body, ir.Value], ir.Value] | None = None
     """Gives a mask of floats to add, or of flags to keep, from the positions of the keys."""
     is_causal: bool = False
-    removed: float = _LOWEST
+    removed: float = LOWEST
     """The score of a key that a flag or causality removes."""
     softcap: float = 0.0
 

@@ -165,13 +165,14 @@ def lossless_format(tensors: Sequence[ir.TensorProtocol], opset: int) -> Format 
     """The first 16-bit format that holds all their values exactly."""
 
     def holds(element: str | None) -> bool:
-        parts = (part for tensor in tensors for part in _parts(read(tensor).ravel()))
+        wider = (tensor for tensor in tensors if tensor.dtype.numpy().name != element)
+        parts = (part for tensor in wider for part in _parts(read(tensor).ravel()))
         return all(
             np.array_equal(it.astype(element).astype(np.float32), it.astype(np.float32, copy=False))
             for it in parts
         )
 
-    with np.errstate(over="ignore"):
+    with np.errstate(all="ignore"):
         return next((each for each in LOSSLESS if opset >= each.oldest_opset and holds(each.element)), None)
 
 

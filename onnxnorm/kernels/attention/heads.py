@@ -51,8 +51,8 @@ class Heads(NamedTuple):
 
     def of(self, place: Pointer, axes: Value, stacked: Value) -> Lines:
         """The head with those indices, from the last backwards. If `stacked`, the next heads are its rows."""
-        start = self.data + _offset(self.strides + 2, self.shared, place, axes)
-        return Lines(start.where(self.data.present, self.data), self.strides[select(stacked, 2, 1)])
+        start = self.data.unless_null(_offset(self.strides + 2, self.shared, place, axes))
+        return Lines(start, self.strides[select(stacked, 2, 1)])
 
 
 class Job(NamedTuple):

@@ -19,12 +19,11 @@ from ...ops.formats import LIMITS
 from ...ops.packing import BLOCK, LENGTH, PANEL
 from ..products.block import Lines, Rows
 from ..products.panels import Panels, copy_transposed
-from ..products.rounded import RoundedRows, nearest, reciprocal_of_power
+from ..products.rounded import EXPONENT, RoundedRows, nearest, reciprocal_of_power
 from .scores import Span
 from .ways import BAND, Head, InFloats, Room, peak
 
 _LIMIT = sum(LIMITS["int15"]) // 2
-_EXPONENT = 0xFF << 23
 _LARGEST_SCORES = 128
 """A score errs by about 2.5e-5 of a query's length times a key's largest element, as do the weights."""
 
@@ -92,7 +91,7 @@ class InIntegers(InFloats):
         """Each key's values get a factor, as in int15, so that those of a masked key may be anything."""
         head = self.head
         for key in loop(head.keys):
-            power = maximum(peak(head.v.below(key), lift(1), head.width).view(INT32) & _EXPONENT, 1 << 23)
+            power = maximum(peak(head.v.below(key), lift(1), head.width).view(INT32) & EXPONENT, 1 << 23)
             self._factors[key], self._reciprocals[key] = power.view(FLOAT32), reciprocal_of_power(power)
 
     def _round_values(self) -> None:

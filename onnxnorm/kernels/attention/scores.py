@@ -51,8 +51,7 @@ class Term(NamedTuple):
     """From key to key: 1, or 0."""
 
     def moved(self, rows: Number, keys: Number) -> "Term":
-        start = self.start + (rows * self.stride + keys * self.step)
-        return self._replace(start=start.where(self.start.present, self.start))
+        return self._replace(start=self.start.unless_null(rows * self.stride + keys * self.step))
 
     def at(self, row: Value, lanes: Lanes) -> Value:
         return self.start[Broadcast(lanes, row * self.stride, self.step)]

@@ -17,14 +17,12 @@ from ...jit import (
     vectors,
     when,
 )
+from ...ops.schema import LOWEST
 from ..activations import LOG2_E, exp2
 from ..products.block import Lines
 from .scores import Terms
 
 UNROLL = 4
-
-
-_LOWEST = -3.4028234663852886e38
 
 
 @subroutine
@@ -48,7 +46,7 @@ def softmax(terms: Terms, scores: Lines, rows: Value, keys: Value, shares: Point
             line[whole] = present = lanes.only(score.value, otherwise=-inf)
             highest.value = maximum(highest.value, present.fold(maximum, width))
         shares[row] = peak = highest.value.fold(maximum)
-        with when(scoring.masked_to_zero & (peak <= _LOWEST), rarely=True):
+        with when(scoring.masked_to_zero & (peak <= LOWEST), rarely=True):
             shares[row] = 0  # from which every weight underflows, and a NaN stays one
     for row in loop(rows):
         line, peak, sums = scores.at(row), shares[row], Variable(lift(0, dtype, width))

@@ -79,7 +79,7 @@ class Epilogue(Protocol):
 def multiply(
     kernel: MicroKernel, x: Rows, w: Strips, epilogue: Epilogue, area: Patch, most_rows: int
 ) -> None:
-    """The area is not empty, and starts at a whole tile and a whole strip."""
+    """The area is not empty, and starts at a whole tile and a whole panel."""
     width, end = kernel.width, area.column + area.columns
     sums = stack(kernel.dtype, (most_rows + kernel.tallest) * width)
     tiles = ceil_div(area.rows, kernel.rows)

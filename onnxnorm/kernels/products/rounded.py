@@ -36,7 +36,7 @@ GROUP = 4  # rows that are rounded together
 _STRIDE = BLOCK // 2 + PANEL
 """Constant, so that one register addresses a tile. The odd line spreads the rows over the cache."""
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the lowest bits
-_EXPONENT = 0xFF << 23
+EXPONENT = 0xFF << 23
 _SAFE = (127 - 40 << 23, 127 + 40 << 23)  # the bits of the magnitudes whose squares can be summed as they are
 
 
@@ -114,7 +114,7 @@ def _round_group(
     exponents = stack(INT32, GROUP)
     exponents.store(127 << 23, GROUP)
     with when(((highest != 0) & ((highest < _SAFE[0]) | (highest > _SAFE[1]))).any(), rarely=True):
-        exponents.store(clamp(highest & _EXPONENT, 1 << 23, 253 << 23))
+        exponents.store(clamp(highest & EXPONENT, 1 << 23, 253 << 23))
         for row, (copy, total) in enumerate(zip(values, squares, strict=True)):
             total.value = 0
             for lanes in whole_vectors(count, FLOAT32):
@@ -125,7 +125,7 @@ def _round_group(
     by_peak = maximum(highest.view(FLOAT32) * reciprocal_of_power(unit), 2.0**-64) * (1 / limit)
     step = maximum(by_length, by_peak)
     assert out.steps is not None
-    out.steps.store(select(highest < _EXPONENT, step * unit.view(FLOAT32), float("nan")))
+    out.steps.store(select(highest < EXPONENT, step * unit.view(FLOAT32), float("nan")))
 
     per_step = 1 / step
     for start in loop(0, count, 2 * width):

@@ -19,7 +19,7 @@ from ...jit import (
     when,
 )
 from ...ops.packing import BLOCK, PANEL
-from ..resources import Resources
+from ..resources import THREADED_ELEMENTS, Resources
 from .block import Lines, Rows
 from .micro import MicroKernel
 from .panels import copy_transposed
@@ -28,7 +28,6 @@ from .rounded import RoundedRows
 SLAB_BYTES = 8 << 20
 SLAB_ROWS = 384  # but at least this many rows, so that W is not read too often
 CHUNK = 16  # rows that a thread converts at a time
-THREADED_ELEMENTS = 64 << 10
 
 
 class Slab(NamedTuple):

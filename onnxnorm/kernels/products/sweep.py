@@ -102,7 +102,7 @@ class Outlet(NamedTuple):
 
 def moved(pointer: Pointer | None, offset: Value) -> Pointer | None:
     """One that is absent stays so."""
-    return None if pointer is None else (pointer + offset).where(pointer.present, pointer)
+    return None if pointer is None else pointer.unless_null(offset)
 
 
 def _tile_height(kernel: MicroKernel, left: Value, columns: Value) -> Value:

@@ -4,10 +4,11 @@ import numpy as np
 import onnx_ir as ir
 
 from ...support.errors import OnnxNormError
+from ..schema import LOWEST
 from .builder import Body, rank_of
 from .call import Invocation, Outcomes
 
-_ABOVE_LOWEST = float(np.nextafter(np.finfo(np.float32).min, np.float32(0)))
+_ABOVE_LOWEST = float(np.nextafter(np.float32(LOWEST), np.float32(0)))
 
 
 def attention(body: Body, call: Invocation) -> Outcomes:

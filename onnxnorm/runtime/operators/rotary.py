@@ -1,11 +1,10 @@
 """Rotary."""
 
 from ...jit import lift, loop, parallel, text
+from ...kernels.resources import THREADED_ELEMENTS
 from ...kernels.rotary import turn
 from ..node import Node
 from .layouts import strides_of, swapped
-
-_THREADED_ELEMENTS = 64 << 10
 
 
 def rotary(node: Node) -> None:
@@ -24,7 +23,7 @@ def rotary(node: Node) -> None:
 
     _, planes, rows = (dims.values[axis] for axis in range(3))
     strides = [strides_of(each.dims, transposed & (each is x), lift(4)) for each in node.inputs]
-    for plane in parallel(node.pool, dims.values[0] * planes, dims.product() >= _THREADED_ELEMENTS):
+    for plane in parallel(node.pool, dims.values[0] * planes, dims.product() >= THREADED_ELEMENTS):
         starts = [
             tensor.data + plane // planes * own[3] + plane % planes * own[2]
             for tensor, own in zip(node.inputs, strides, strict=True)
