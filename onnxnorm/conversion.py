@@ -29,6 +29,7 @@ def convert(
     precision: str = "full",
     verify: bool = True,
     *,
+    skip_padding: bool = False,
     inputs: GivenInputs = None,
     dims: Mapping[str, int] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
@@ -44,6 +45,7 @@ def convert(
     Args:
         precision: "full", or "fast" for 16-bit products in the linear layers.
         verify: Whether to compare the result with the original, raising `MismatchError` if they differ.
+        skip_padding: Whether outputs that have a row for each position may be 0 at the padded ones.
         inputs, dims, shapes, tolerance: How to compare them, as for `onnxnorm.verify`.
         only, skip: The kinds or node names to convert, or to leave.
         progress: Called with a description of each step as it starts.
@@ -53,7 +55,9 @@ def convert(
         announce("Reading the model")
         model = files.load(source)
         files.check_destination(destination)
-        report = rewrite(model, precision=precision, only=only, skip=skip, progress=progress)
+        report = rewrite(
+            model, precision=precision, skip_padding=skip_padding, only=only, skip=skip, progress=progress
+        )
         conversion = Conversion(**vars(report))
         announce("Writing the converted model")
         with files.staged(model, destination) as draft:

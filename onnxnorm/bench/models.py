@@ -18,6 +18,7 @@ from ..support.errors import OnnxNormError
 from ..trials.comparison import Judge
 from ..trials.guesses import Scale
 from ..trials.inputs import GivenInputs, Sample, read_inputs
+from ..trials.padding import blanked, padded, share_of_padding
 from ..trials.sessions import RunError, Session
 from .contenders import Contender, as_given, conversions
 from .footprint import measure_footprint
@@ -36,6 +37,8 @@ def benchmark(
     inputs: GivenInputs = None,
     dims: Mapping[str, int | Sequence[int]] | None = None,
     shapes: Mapping[str, FixedShape | Sequence[FixedShape]] | None = None,
+    padding: float = 0.0,
+    skip_padding: bool = False,
     threads: int | Sequence[int] = 0,
     budget: float = 4.0,
     profile: bool = False,
@@ -50,6 +53,8 @@ def benchmark(
         inputs: An .npz file or a mapping with some or all of the inputs. The others are generated.
         dims: A size, or several, for open dimensions, by name.
         shapes: A shape, or several, for inputs, by name.
+        padding: The share of a generated batch that is padding, from 0 to below 1.
+        skip_padding: Whether a single model is converted with that option.
         threads: An intra-op thread count, or several. 0 leaves it to onnxruntime.
         budget: The seconds to spend on timing each case.
         profile: Whether to measure the time by operator type as well.
@@ -63,6 +68,12 @@ def benchmark(
         raise OnnxNormError("there is no model to benchmark")
     if not 0 < budget < math.inf:
         raise OnnxNormError(f"the budget must be a positive number of seconds, not {budget}")
+    if not 0 <= padding < 1:
+        raise OnnxNormError(f"the share of padding must be at least 0 and below 1, not {padding}")
+    if skip_padding and len(paths) > 1:
+        raise OnnxNormError(
+            "--skip-padding is for the conversions of a single model; these are timed as they are"
+        )
     if not all(isinstance(count, Integral) and 0 <= int(count) <= _MAX_THREADS for count in counts):
         raise OnnxNormError(f"thread counts must be from 0 to {_MAX_THREADS}, not {threads}")
 
@@ -72,13 +83,15 @@ def benchmark(
         with tempfile.TemporaryDirectory(prefix="onnxnorm-") as folder:
             contenders = as_given(paths)
             for sizes in sweep:  # a mistake in the last case should not wait for the first to be timed
-                report.defaults |= _samples(contenders[:1], arrays, *sizes)[0].defaults
+                report.defaults |= _samples(contenders[:1], arrays, padding, *sizes)[0].defaults
             if len(contenders) == 1:
-                contenders = _with_conversions(contenders[0], Path(folder), report.notes, progress)
+                contenders = _with_conversions(
+                    contenders[0], Path(folder), skip_padding, report.notes, progress
+                )
             cases = list(product(sweep, counts))
             for number, (sizes, count) in enumerate(cases, 1):
                 step = partial(_announce, progress, f"Case {number} of {len(cases)}")
-                samples = _samples(contenders, arrays, *sizes)
+                samples = _samples(contenders, arrays, padding, *sizes)
                 report.results += _measure(contenders, samples, count, budget, profile, step)
     except KeyboardInterrupt:
         raise Interrupted(report) from None
@@ -103,24 +116,23 @@ def _sweep(settings: Mapping[str, Any], rank: int) -> Iterator[dict[str, Any]]:
 
 
 def _with_conversions(
-    original: Contender, folder: Path, notes: list[str], progress: Callable[[str], None]
+    original: Contender, folder: Path, skip_padding: bool, notes: list[str], progress: Callable[[str], None]
 ) -> list[Contender]:
     try:
-        converted = conversions(original.path, folder, progress)
+        converted = conversions(original.path, folder, skip_padding, notes, progress)
     except OnnxNormError as error:
         notes.append(f"{original.label} is timed alone, as it cannot be converted: {error}")
         return [original]
     if not converted:
         notes.append(f"{original.label} is timed alone, as converting it replaces nothing.")
         return [original]
-    if converted[-1].label != "fast":
-        notes.append("--precision fast would change nothing more in this model.")
     return [replace(original, label="original"), *converted]
 
 
 def _samples(
     contenders: list[Contender],
     arrays: dict[str, np.ndarray],
+    padding: float,
     dims: dict[str, int],
     shapes: dict[str, FixedShape],
 ) -> list[Sample]:
@@ -135,7 +147,15 @@ def _samples(
                 {name: shapes[name] for name in shapes if name in signature.inputs},
             )
         )
-    return samples
+    return [_padded(sample, arrays, padding) for sample in samples] if padding else samples
+
+
+def _padded(sample: Sample, given: Mapping[str, np.ndarray], share: float) -> Sample:
+    if not (masks := padded({name: it for name, it in sample.feeds.items() if name not in given}, share)):
+        raise OnnxNormError(
+            "--padding needs a generated mask of shape [batch, sequence], such as attention_mask"
+        )
+    return replace(sample, feeds=sample.feeds | masks)
 
 
 def _measure(
@@ -167,6 +187,7 @@ def _measure(
             threads=int(threads),
             dims=sample.dims,
             shapes={name: array.shape for name, array in sample.feeds.items()},
+            padding=share_of_padding(sample.feeds),
             median_ms=1e3 * timing.median,
             p95_ms=1e3 * timing.p95,
             throughput=timing.throughput,
@@ -202,12 +223,16 @@ def _errors(
     contenders: list[Contender], samples: list[Sample], calls: list[Callable[[], list[Any]]]
 ) -> list[float | None]:
     """Each model's error against the first, where they get the same inputs and give outputs of one shape."""
-    expected = {"outputs": calls[0]()}
+    expected = calls[0]()
     errors: list[float | None] = [0.0]
     for contender, sample, call in zip(contenders[1:], samples[1:], calls[1:], strict=True):
         same = all(
             np.array_equal(array, samples[0].feeds.get(name, ())) for name, array in sample.feeds.items()
         )
-        difference = Judge(tolerance=0.0).compare(expected, {"outputs": call()})
+        found, wanted = call(), list(expected)
+        for index in contender.zeroed if len(found) == len(wanted) else ():
+            if np.shape(ours := found[index]) == np.shape(wanted[index]):
+                wanted[index] = blanked(wanted[index], ours.any(axis=tuple(range(2, ours.ndim))))
+        difference = Judge(tolerance=0.0).compare({"outputs": wanted}, {"outputs": found})
         errors.append(difference.error if same and not contender.random and not difference.fault else None)
     return errors

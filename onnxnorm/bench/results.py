@@ -15,6 +15,8 @@ class Result:
     """0 leaves the count to onnxruntime."""
     dims: dict[str, int]
     shapes: dict[str, tuple[int, ...]]
+    padding: float
+    """The share of the masks' positions that are not real."""
     median_ms: float
     p95_ms: float
     throughput: float
@@ -34,6 +36,7 @@ class Result:
         """What the results that were timed together have in common."""
         shapes = {name: "x".join(map(str, shape)) or "scalar" for name, shape in self.shapes.items()}
         sizes = [f"{name}={size}" for name, size in (self.dims or shapes).items()]
+        sizes += [f"{self.padding:.0%} padding"] * bool(self.padding)
         threads = {0: "default threads", 1: "1 thread"}.get(self.threads, f"{self.threads} threads")
         return ", ".join([*sizes, threads])
 

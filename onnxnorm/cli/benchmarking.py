@@ -26,6 +26,10 @@ def bench(
     shape: Annotated[
         list[str] | None, Option(metavar="NAME=AxB,...", help="Shapes to try for an input. Repeatable.")
     ] = None,
+    padding: Annotated[
+        float, Option(metavar="SHARE", help="Generate texts of mixed lengths, so that this share is padding.")
+    ] = 0.0,
+    skip_padding: options.SkipPadding = False,
     threads: Annotated[
         str, Option(metavar="N,...", help="Thread counts to try; 0 is onnxruntime's own.")
     ] = "0",
@@ -57,6 +61,8 @@ def bench(
                 inputs=inputs,
                 dims=options.assignments("--dim", dim, options.several(options.size)),
                 shapes=options.assignments("--shape", shape, options.several(options.shape)),
+                padding=padding,
+                skip_padding=skip_padding,
                 threads=options.several(options.size)(threads),
                 budget=budget,
                 profile=profile,

@@ -12,6 +12,7 @@ from .console import progress_line, say, tabulate, write_json
 
 if TYPE_CHECKING:
     from ..converter import Refusal
+    from ..converter.report import Skipping
 
 _NAMED = 3
 Model = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file.")]
@@ -23,6 +24,7 @@ def convert(
     precision: Annotated[
         Literal["full", "fast"], Option(help="fast multiplies in 16 bits, for a small error.")
     ] = "full",
+    skip_padding: options.SkipPadding = False,
     verify: Annotated[bool, Option(help="Compare the result with the original before writing it.")] = True,
     inputs: options.Inputs = None,
     dim: options.DimSizes = None,
@@ -46,6 +48,7 @@ def convert(
             output,
             precision,
             verify,
+            skip_padding=skip_padding,
             inputs=inputs,
             dims=options.assignments("--dim", dim, options.size),
             shapes=options.assignments("--shape", shape, options.shape),
@@ -65,6 +68,8 @@ def convert(
     if precision == "fast":
         fast = sum((each.kind, each.precision) == ("linear", "fast") for each in report.replacements)
         say(f"{fast} of the {report.counts.get('linear', 0)} linear layers multiply in 16 bits.")
+    for line in _on_skipping(report.skipping, skip_padding):
+        say(line)
     if explain:
         for line in _explained(report.refusals):
             say(line)
@@ -121,6 +126,22 @@ def restore(model: Model, output: options.OutputFile) -> None:
         progress("Restoring")
         count = conversion.restore(model, output)
     say(f"Wrote {output}. Nodes written back in standard operators: {count}.")
+
+
+def _on_skipping(skipping: "Skipping", asked: bool) -> Iterator[str]:
+    if skipping.nodes:
+        yield f"{skipping.nodes} nodes skip the rows that cannot reach an output."
+    if skipping.caveat:
+        yield f"Padding may not be skipped: {skipping.caveat}."
+    if skipping.zeroed:
+        yield f"The padded positions of {', '.join(skipping.zeroed)} are 0."
+    elif asked:
+        yield f"--skip-padding does not apply: {skipping.obstacle}."
+    elif skipping.padded:
+        yield (
+            f"With --skip-padding a padded batch takes less time, and {', '.join(skipping.padded)} "
+            "is 0 at the padded positions."
+        )
 
 
 def _explained(refusals: Sequence["Refusal"]) -> Iterator[str]:

@@ -26,6 +26,9 @@ Tolerance = Annotated[
         metavar="ERROR", help="The relative L2 error to accept. By default it follows from the precision."
     ),
 ]
+SkipPadding = Annotated[
+    bool, Option("--skip-padding", help="Do not compute the outputs' padded positions: they become 0.")
+]
 Json = Annotated[bool, Option("--json", help="Print the report as JSON.")]
 
 

@@ -160,7 +160,7 @@ class Splice:
         ports = ports[: 1 + max(map(ports.index, outputs))]
         defaults = operator.with_defaults({})
         attributes = {name: value for name, value in attributes.items() if value != defaults[name]}
-        if (revision := operator.revision_for(attributes)) > 1:
+        if (revision := operator.revision_for([*attributes, *filter(inputs.get, inputs)])) > 1:
             attributes["revision"] = revision
         node = ir.node(operator.name, given, attributes, domain=DOMAIN, num_outputs=len(ports))
         self.node = self._insert(node, operator.name)

@@ -8,6 +8,7 @@ import onnx_ir as ir
 from ..ops.bodies import define
 from ..ops.graphs import all_nodes, subgraphs
 from ..ops.schema import PRECISIONS
+from ..ops.skipping import blanked_outputs, compute_all_rows, skips_rows
 from ..support.errors import OnnxNormError
 from .accounts import left_over, outlook
 from .attention import find_attentions, may_attend
@@ -18,8 +19,9 @@ from .linear import find_linears
 from .norms import find_norms
 from .piece import Finding, Objection
 from .reduce_dot import find_dots
-from .report import KINDS, Refusal, Replacement, Report
+from .report import DEAD_ROWS, KINDS, Refusal, Replacement, Report, Skipping
 from .rotary import find_rotaries
+from .rows import skip_dead_rows
 from .tidying import tidy
 from .upgrading import is_outdated, upgrade
 from .widening import has_float16, widen
@@ -29,6 +31,7 @@ def rewrite(
     model: ir.Model,
     *,
     precision: str = "full",
+    skip_padding: bool = False,
     only: Collection[str] = (),
     skip: Collection[str] = (),
     progress: Callable[[str], None] | None = None,
@@ -42,23 +45,34 @@ def rewrite(
         raise OnnxNormError(f"precision is {precision!r}, expected one of {', '.join(PRECISIONS)}")
     check_nesting(model)
     options = _Options(precision, _names(only), _names(skip))
-    known = {*KINDS, *map(label, all_nodes(model))}
+    known = {*KINDS, DEAD_ROWS, *map(label, all_nodes(model))}
 
     def replaced_in(trial: ir.Model) -> list[ir.Node]:
         widen(trial)
-        return _replace(trial, options, lambda stage: None)[1]
+        return _replace(trial, options, lambda stage: None)[1].removed
 
     inline_where_useful(model, replaced_in)
     known.update(map(label, all_nodes(model)))
     if unknown := sorted((options.only | options.skip) - known):
-        raise OnnxNormError(f"{unknown[0]!r} is neither a node of the model nor one of {', '.join(KINDS)}")
+        raise OnnxNormError(
+            f"{unknown[0]!r} is neither a node of the model nor one of {', '.join([*KINDS, DEAD_ROWS])}"
+        )
 
     if (is_outdated(model) or has_float16(model)) and replaced_in(model.clone()):
         upgrade(model)
         widen(model)
-    untidied = model.graph.clone() if may_attend(model) else model.graph
-    report, _ = _replace(model, options, progress or (lambda stage: None))
-    if report.replacements:
+    skipped, zeroed = any(map(skips_rows, model.graph)), len(blanked_outputs(model))
+    untidied = model.graph.clone() if may_attend(model) or skipped else model.graph
+    compute_all_rows(model)
+    report, editor = _replace(model, options, progress or (lambda step: None))
+    if options.selects(DEAD_ROWS, DEAD_ROWS):
+        report.skipping = skip_dead_rows(editor, skip_padding)
+    else:
+        report.skipping = Skipping(obstacle=f"{DEAD_ROWS} is left out")
+    is_new = (report.skipping.nodes and not skipped) or len(report.skipping.zeroed) > zeroed
+    report.changed = bool(report.replacements or is_new)
+    if report.changed:
+        declare(model, editor.facts)
         define(model)
     else:
         model.graph = untidied
@@ -97,10 +111,7 @@ def _findings(editor: Editor, options: _Options, progress: Callable[[str], None]
     yield from find_dots(editor)
 
 
-def _replace(
-    model: ir.Model, options: _Options, progress: Callable[[str], None]
-) -> tuple[Report, list[ir.Node]]:
-    """Also returns the nodes that are gone."""
+def _replace(model: ir.Model, options: _Options, progress: Callable[[str], None]) -> tuple[Report, Editor]:
     progress("Inferring shapes")
     editor, report = Editor(model), Report()
     if may_attend(model):
@@ -130,12 +141,10 @@ def _replace(
     ]
     report.outlook = outlook(editor) if report.replacements and not (options.only or options.skip) else ""
 
-    if report.replacements:
-        declare(model, editor.facts)
     # What a piece only took its sizes from may have vanished into another.
     read = {value.name for node in model.graph.all_nodes() for value in node.inputs if value}
     report.replacements = [
         replace(each, inputs=tuple(name for name in each.inputs if name in read))
         for each in report.replacements
     ]
-    return report, editor.removed
+    return report, editor

@@ -5,6 +5,8 @@ from dataclasses import asdict, dataclass, field
 
 NORM_KINDS = ("layer_norm", "rms_norm", "group_norm", "instance_norm")
 KINDS = (*NORM_KINDS, "linear", "attention", "rotary", "reduce_dot")
+DEAD_ROWS = "dead_rows"
+"""No piece, but `only` and `skip` take it as they take a kind."""
 
 
 @dataclass(frozen=True)
@@ -36,12 +38,29 @@ class Refusal:
     """As for a replacement."""
 
 
+@dataclass(frozen=True)
+class Skipping:
+    """What became of the rows that cannot reach an output."""
+
+    nodes: int = 0
+    """How many of our nodes leave such rows out."""
+    zeroed: tuple[str, ...] = ()
+    """The outputs whose padded positions are 0."""
+    padded: tuple[str, ...] = ()
+    """Those to which `skip_padding` would apply."""
+    obstacle: str = ""
+    """Why it applies to none."""
+    caveat: str = ""
+
+
 @dataclass
 class Report:
     replacements: list[Replacement] = field(default_factory=list)
     refusals: list[Refusal] = field(default_factory=list)
     outlook: str = ""
     """A sentence, if the conversion will gain next to nothing."""
+    skipping: Skipping = Skipping()
+    changed: bool = False
 
     @property
     def counts(self) -> dict[str, int]:

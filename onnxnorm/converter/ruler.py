@@ -53,6 +53,18 @@ class Ruler:
         parts = [known(self._plan(size))(once) for size in sizes]
         return parts[0] if len(parts) == 1 else once("Concat", *parts, axis=0)
 
+    def sources(self, sizes: Sequence[Dim]) -> list[ir.Value]:
+        """The values from which `vector` would take them. It may leave constants behind, unused."""
+        read: list[ir.Value] = []
+
+        def pretend(op_type: str, *inputs: ir.Value, **attributes: int) -> ir.Value:
+            read.extend(inputs)
+            return ir.Value()
+
+        for size in sizes:
+            known(self._plan(size))(pretend)
+        return read
+
     def constant(self, *numbers: int) -> ir.Value:
         return self._editor.array("sizes", np.array(numbers, np.int64))
 

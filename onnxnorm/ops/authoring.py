@@ -39,7 +39,8 @@ def add_node(
         if value_name not in values:
             raise OnnxNormError(f"the model has no value named {value_name!r} to be {op_type}'s input")
     results = [_unclaimed(values, value_name) for value_name in outputs]
-    used = (key for key, value in attributes.items() if value is not None)
+    used = [key for key, value in attributes.items() if value is not None]
+    used += (port.name for port, given in zip(OPERATORS[op_type].inputs, inputs, strict=False) if given)
     if (revision := OPERATORS[op_type].revision_for(used)) > 1:
         attributes = {"revision": revision, **attributes}
     given = [_attribute(key, kinds[key], value) for key, value in attributes.items() if value is not None]

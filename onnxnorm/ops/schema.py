@@ -40,6 +40,8 @@ class Port(NamedTuple):
     name: str
     optional: bool = False
     role: Role = Role.DATA
+    since: int = 1
+    """As for an attribute."""
 
 
 class Attribute(NamedTuple):
@@ -86,11 +88,15 @@ class Operator:
     @property
     def revision(self) -> int:
         """The newest."""
-        return self.revision_for(each.name for each in self.attributes)
+        return max(self._revisions.values())
 
-    def revision_for(self, attributes: Iterable[str]) -> int:
-        given = set(attributes)
-        return max([1, *(each.since for each in self.attributes if each.name in given)])
+    def revision_for(self, used: Iterable[str]) -> int:
+        """Of a node with the inputs and attributes of those names."""
+        return max([1, *(self._revisions.get(name, 1) for name in used)])
+
+    @property
+    def _revisions(self) -> dict[str, int]:
+        return {it.name: it.since for it in self.inputs} | {it.name: it.since for it in self.attributes}
 
     def position(self, attribute: str) -> int:
         return [each.name for each in self.attributes].index(attribute)
@@ -114,6 +120,9 @@ _ACTIVATION = Attribute("activation", str, "none", ACTIVATIONS)
 _WEIGHTS_FORMAT = Attribute("weights_format", int, 0)
 _STATISTICS = _optional("Mean", "Variance", role=Role.STATISTIC)
 _AXES = _optional("axes", role=Role.INDICES)
+ROWS, KEYS = (Port(name, True, Role.FLAGS, since=3) for name in ("Rows", "Keys"))
+"""They say what a kernel may skip. No body reads them."""
+_TERMS = (*_optional("Mask", "Bias"), Port("Keep", True, Role.FLAGS), *_optional("Fill"))
 _NORM_ATTRIBUTES = (
     Attribute("axis", tuple),
     Attribute("begin_norm_axis", int),
@@ -142,7 +151,7 @@ _LAST_AXIS = (
 LAYER_NORM = Operator(
     "LayerNorm",
     "norm.layer_norm",
-    inputs=(Port("X"), *_optional("Scale", "Bias", "Residual")),
+    inputs=(Port("X"), *_optional("Scale", "Bias", "Residual"), ROWS),
     outputs=(Port("Y"), *_STATISTICS, *_optional("Sum")),
     attributes=(*_NORM_ATTRIBUTES, _ACTIVATION),
     forms=(
@@ -166,6 +175,7 @@ XW_PLUS_B = Operator(
         _WEIGHTS,
         *_optional("B", "Residual", "WScale", "XScale"),
         *_optional("Rounded", role=Role.WORDS),
+        ROWS,
     ),
     outputs=(Port("Y"), *_optional("Y2", "Y3")),
     attributes=(
@@ -220,14 +230,7 @@ REDUCE_DOT_GRAD = Operator(
 ATTENTION = Operator(
     "Attention",
     "attention.attention",
-    inputs=(
-        Port("Q"),
-        Port("K"),
-        Port("V"),
-        *_optional("Mask", "Bias"),
-        Port("Keep", True, Role.FLAGS),
-        *_optional("Fill"),
-    ),
+    inputs=(Port("Q"), Port("K"), Port("V"), *_TERMS, ROWS, KEYS),
     outputs=(Port("Y"),),
     attributes=(
         Attribute("head_axes", tuple),
@@ -242,6 +245,19 @@ ATTENTION = Operator(
     ),
     dtypes=("float32",),
     forms=(Form("fast", (("precision", "fast"),), rounds=True), Form("full")),
+)
+ATTENDED_KEYS = Operator(
+    "AttendedKeys",
+    "attention.attended_keys",
+    inputs=(Port("Queries", role=Role.FLAGS), *_TERMS),
+    outputs=(Port("Keys", role=Role.FLAGS),),
+    attributes=(
+        Attribute("margin", float, -LOWEST),
+        Attribute("floor", float),
+        Attribute("closed", int, 0),
+        _REVISION,
+    ),
+    dtypes=("float32",),
 )
 ROTARY = Operator(
     "Rotary",
@@ -265,5 +281,6 @@ OPERATORS = {
         ROUND_ROWS,
         EMBEDDING,
         ROTARY,
+        ATTENDED_KEYS,
     )
 }

@@ -27,7 +27,7 @@ def rewritten(source: Source, options: ort.SessionOptions, convert: bool, cleanu
         tensors = {name for graph in model.graphs() for name in graph.initializers}
         if name := supplied(options, tensors, files.data_locations(model)):
             raise OnnxNormError(f"the options supply {name!r} in place of what the model stores")
-        if not (rewrite(model).replacements if convert else inline(model)):
+        if not (rewrite(model).changed if convert else inline(model)):
             return source
         # With either option, onnxruntime would look for a temporary data file where it is not.
         files_will_do = not (data_folder or options.optimized_model_filepath)

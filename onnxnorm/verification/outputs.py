@@ -12,6 +12,7 @@ from ..trials.comparison import FEW, Difference, Judge, Results, arrays, is_floa
 from ..trials.sessions import Outputs, RunError, Session, session_options
 from .excerpts import Excerpt, names
 from .outcome import MismatchError
+from .padding import Padding
 from .piecewise import rounded_like
 from .samples import Trial, shuffled
 from .steps import Steps, as_seen_by
@@ -37,7 +38,9 @@ class Comparison:
         models: tuple[ir.Model, ir.Model],
         trials: list[Trial],
         judge: Judge,
+        padding: Padding,
     ) -> None:
+        self._padding = padding
         (self._a, self._b), self._models, self.trials, self.judge = paths, models, trials, judge
         self.steps = Steps.of(models[1].graph)
 
@@ -57,7 +60,13 @@ class Comparison:
     @cached_property
     def noise(self) -> Difference:
         """What onnxruntime's own optimisations do to the original."""
-        return self._worst_output(self._run(self._a)).difference
+        results = self._run(self._a)
+        if isinstance(results, list):
+            results = [
+                self._padding.applied(it, trial.sample.feeds)
+                for it, trial in zip(results, self.trials, strict=True)
+            ]
+        return self._worst_output(results).difference
 
     @cached_property
     def scores(self) -> list[tuple[Results, Results]]:
@@ -77,6 +86,20 @@ class Comparison:
             {name: it for name, it in each.items() if all(map(is_float, arrays(it)))} for each in actual
         ]
         return [(rounded_like(a, b), b) for a, b in zip(expected, floats, strict=True)]
+
+    def check_skipping(self, trial: Trial) -> None:
+        """The pieces are tried on all rows, so they cannot excuse a row that was wrongly left out."""
+        model, feeds = self._models[1], trial.sample.feeds
+        whole = self._padding.applied(Excerpt(model, feeds, list(model.graph.outputs)).run(feeds), feeds)
+        skipping = self._unoptimised[[each is trial for each in self.trials].index(True)]
+        own, total = (self.judge.compare(it, skipping) for it in (whole, trial.expected))
+        if (
+            not own.acceptable
+            and self.judge.compare(trial.expected, whole).error < total.error / _ANOTHER_ORDER
+        ):
+            raise MismatchError(
+                f"skipping rows changes the result with {trial.sample}: {own}; use --skip dead_rows"
+            )
 
     def are_near_ties(self, found: Observation) -> bool:
         """Whether few labels changed, and every choice was made among scores that agree within the bound."""

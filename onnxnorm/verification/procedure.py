@@ -11,6 +11,7 @@ import onnx_ir as ir
 from ..converter.widening import widen
 from ..files import StrPath, fits_one_file, load
 from ..ops.graphs import all_nodes, is_random, our_operator
+from ..ops.skipping import keep_padding, skips_rows
 from ..support.errors import OnnxNormError, explained
 from ..trials.comparison import BOUNDS, Judge, Results, is_informative, severity
 from ..trials.inputs import CannotGuessError, GivenInputs, Interface
@@ -20,6 +21,7 @@ from .excerpts import names
 from .interior import Interior, pin_random_numbers
 from .outcome import MismatchError, Verification
 from .outputs import Comparison, Observation
+from .padding import Padding
 from .pieces import Twins, find_pieces, is_fast, name_nodes, rounding_bound
 from .piecewise import Agreement, check_piece
 from .samples import Request, Trial, run_trials
@@ -72,7 +74,11 @@ class _Verifier:
         self._source = "generated inputs" if request.inputs is None else "the given inputs"
         self._original, self._converted = load(a), load(b)
         _require_same_interface(self._original, self._converted)
-        self._signature = Interface(self._original)
+        self._signature, self._padding = Interface(self._original), Padding(self._converted)
+        self._skips = any(map(skips_rows, self._converted.graph))
+        # The file runs as it is, but its insides can be compared only if it computes every row.
+        for model in (self._original, self._converted):
+            keep_padding(model)
         nodes = list(all_nodes(self._converted))
         self._ours = list(filter(our_operator, nodes))
         name_nodes(self._ours)
@@ -101,6 +107,8 @@ class _Verifier:
             outcome = self._by_pieces(reason, trials) if reason else self._by_outputs(trials, stock)
             if stock:
                 stock.result()
+        if self._padding.flags:
+            outcome = replace(outcome, inputs=f"{outcome.inputs}, at the real positions")
         return outcome
 
     def _run_original(self) -> list[Trial]:
@@ -110,11 +118,14 @@ class _Verifier:
             session = Session(self._a, session_options(optimize=False))
         except RunError as error:
             raise CannotGuessError(f"onnxruntime cannot load the original ({error})") from error
-        return run_trials(session, self._signature, self._request, samples)
+        trials = run_trials(session, self._signature, self._request, samples)
+        return [it._replace(expected=self._padding.applied(it.expected, it.sample.feeds)) for it in trials]
 
     def _by_outputs(self, trials: list[Trial], stock: Future[list[Outputs] | None] | None) -> Verification:
         self._progress("Running the converted model")
-        comparison = Comparison((self._a, self._b), (self._original, self._converted), trials, self._judge)
+        comparison = Comparison(
+            (self._a, self._b), (self._original, self._converted), trials, self._judge, self._padding
+        )
         found = comparison.worst()
         self._judge = comparison.judge
         scored = zip(trials, comparison.scores, strict=True)
@@ -169,6 +180,8 @@ class _Verifier:
         message = f"the outputs differ on {self._source} with {trial.sample}: {difference}"
         if difference.spoilt or not self._ours:
             raise MismatchError(message)
+        if self._skips:
+            comparison.check_skipping(trial)
         is_score = difference.output in names(node.inputs[0] for node in comparison.steps.first)
         stepped = not is_score and (difference.discrete or bool(comparison.steps.inner))
         remedy = "; use full precision, or accept the error with --tolerance" * any(map(is_fast, self._ours))
@@ -209,7 +222,8 @@ class _Verifier:
             rounding = self._judge.floor / _ROUNDINGS_IN_BOUND
             errors |= dict.fromkeys(names(piece.original.outputs), _LUCK * max(distance, rounding))
         try:
-            moved = self._judge.compare(found.trial.expected, interior.disturbed(errors))
+            disturbed = self._padding.applied(interior.disturbed(errors), found.trial.sample.feeds)
+            moved = self._judge.compare(found.trial.expected, disturbed)
         except RunError:
             return False
         return bool(moved.fault) or moved.error >= min(found.difference.error, 1) / _LUCK

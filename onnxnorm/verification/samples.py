@@ -11,6 +11,7 @@ import numpy as np
 from ..support.errors import OnnxNormError
 from ..trials.guesses import CACHE_SWITCH, Scale, is_padding_mask, kind_of_dimension
 from ..trials.inputs import CannotGuessError, GivenInputs, Interface, Sample, read_inputs
+from ..trials.padding import masks_in
 from ..trials.sessions import Feeds, Outputs, RunError, Session
 
 # Odd lengths reach the kernels' tails; the second serves models that only take a batch of one.
@@ -101,13 +102,10 @@ def _other_uses(trial: Trial, signature: Interface) -> Iterator[Sample]:
 
 
 def _padding(feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """The last text loses a third of its tokens."""
-    masks = {name: array.copy() for name, array in feeds.items() if is_padding_mask(name, array.dtype)}
-    masks = {
-        name: mask for name, mask in masks.items() if mask.ndim == 2 and mask.shape[1] > 2 and mask.all()
-    }
+    """The last text loses a third of its tokens, and the first has a hole."""
+    masks = {name: mask.copy() for name, mask in masks_in(feeds).items() if mask.shape[1] > 2 and mask.all()}
     for mask in masks.values():
-        mask[-1:, -(mask.shape[1] // 3) :] = 0
+        mask[-1:, -(mask.shape[1] // 3) :] = mask[:1, 1] = 0
     return masks
 
 

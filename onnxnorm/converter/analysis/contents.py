@@ -54,6 +54,12 @@ def _evaluate(node: ir.Node, inputs: Sequence[Any], result: Any) -> np.ndarray |
         return np.array([expanded(dim) for dim in dims] if name == "Shape" else count(dims), object)
     if name == "CastLike":
         name, inputs = "Cast", inputs[:1]
+    if (
+        name == "Where"
+        and inputs[1].symbolic is not None
+        and np.array_equal(inputs[1].symbolic, inputs[2].symbolic)
+    ):
+        name, inputs = "Expand", inputs[1:2]
     if name not in _OPERATIONS or any(fact and fact.contents is None for fact in inputs):
         return None
     arrays = [fact and fact.contents for fact in inputs]

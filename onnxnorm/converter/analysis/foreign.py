@@ -4,6 +4,7 @@ A rule is given its inputs' facts. If it fails on them, or there is none, only t
 """
 
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import onnx_ir as ir
 
@@ -11,6 +12,7 @@ from ...ops.schema import DOMAIN
 from .fact import Fact, attribute, known
 from .sizes import Dim, Shape, broadcast, unknown
 
+T = TypeVar("T")
 Shapes = Sequence[Shape | None]
 Rule = Callable[..., Shapes]
 
@@ -81,38 +83,82 @@ def _table(node: ir.Node, x: Fact, *_: Fact | None) -> Shapes:
     return [(unknown(), unknown())]
 
 
-def _layer(node: ir.Node, x: Fact, *_: Fact | None) -> Shapes:
+def _layer(node: ir.Node, x: Fact, *others: Fact | None) -> Shapes:
+    residual = [*others, None, None][2]
+    rows = broadcast(known(x.shape)[:-1], known(residual.shape)[:-1] if residual else ())
     columns = attribute(node, "weights_shape", [unknown()])[-1]
     widths = attribute(node, "split", [columns // 2 if attribute(node, "gated") else columns])
-    return [(*known(x.shape)[:-1], width) for width in widths]
+    return [(*rows, width) for width in widths]
 
 
-def _in(domain: str, rule: Rule, names: str) -> dict[str, Rule]:
+def swapped(shape: Shape, condition: bool) -> Shape:
+    """With axes 1 and 2 the other way round."""
+    return (shape[0], shape[2], shape[1], *shape[3:]) if condition else shape
+
+
+def rows_first(attention: ir.Node) -> list[bool]:
+    """Whether the rows come before the heads, in Q, K, V and Y."""
+    return [axis == 2 for axis in attribute(attention, "head_axes", [1] * 4)]
+
+
+def scores_of(attention: ir.Node, *inputs: Fact | None) -> Shape:
+    q, k, v = (
+        swapped(known(known(it).shape), swap)
+        for it, swap in zip(inputs[:3], rows_first(attention), strict=False)
+    )
+    terms = (known(term.shape) for term in inputs[3:7] if term)
+    return broadcast((*q[:-1], k[-2]), (*k[:-3], 1, 1, 1), (*v[:-3], 1, 1, 1), *terms)
+
+
+def _attended(node: ir.Node, q: Fact, k: Fact, v: Fact, *others: Fact | None) -> Shapes:
+    return [swapped((*scores_of(node, q, k, v, *others)[:-1], known(v.shape)[-1]), rows_first(node)[3])]
+
+
+def _turned(node: ir.Node, x: Fact, cos: Fact, sin: Fact) -> Shapes:
+    return [
+        broadcast(swapped(known(x.shape), attribute(node, "transposed")), known(cos.shape), known(sin.shape))
+    ]
+
+
+def _looked_up(node: ir.Node, indices: Fact, *_: Fact | None) -> Shapes:
+    return [(*known(indices.shape), attribute(node, "weights_shape")[0])]
+
+
+def _normalised(node: ir.Node, x: Fact, *others: Fact | None) -> Shapes:
+    residual = [*others, None, None, None][2]
+    shape = broadcast(known(x.shape), known(residual.shape)) if residual else x.shape
+    return [shape, None, None, shape]
+
+
+def named(domain: str, rule: T, names: str) -> dict[str, T]:
     return {f"{domain}.{name}".lstrip("."): rule for name in names.split()}
 
 
 _MICROSOFT, _ML = "com.microsoft", "ai.onnx.ml"
 
 RULES: dict[str, Rule] = {
-    **_in("", _like_input, "LayerNormalization SimplifiedLayerNormalization"),
-    **_in("", _like_input, "Affine ImageScaler ParametricSoftplus Scale ScaledTanh"),
-    **_in("", _like_input, "MeanVarianceNormalization ThresholdedRelu"),  # before their opsets
-    **_in(_ML, _like_input, "Binarizer Imputer Normalizer Scaler"),
-    **_in(_ML, _table, "FeatureVectorizer LinearRegressor SVMRegressor"),
-    **_in(_MICROSOFT, _like_input, "BiasAdd BiasGelu BiasSoftmax FastGelu Gelu QuickGelu RotaryEmbedding"),
-    **_in(_MICROSOFT, _like_input, "DequantizeLinear QuantizeLinear QLinearSigmoid QLinearSoftmax"),
-    **_in(_MICROSOFT, _like_input, "GroupNorm SkipGroupNorm MoE QMoE LongformerAttention Trilu"),
-    **_in(_MICROSOFT, _skip_norm, "SkipLayerNormalization SkipSimplifiedLayerNormalization"),
-    **_in(_MICROSOFT, _embedded, "EmbedLayerNormalization QEmbedLayerNormalization"),
-    **_in(_MICROSOFT, _with_last(_attention_width), "Attention QAttention"),
-    **_in(_MICROSOFT, _multi_head, "MultiHeadAttention DecoderMaskedMultiHeadAttention"),
-    **_in(_MICROSOFT, _with_last(_grouped_width), "GroupQueryAttention SparseAttention"),
-    **_in(_MICROSOFT, _with_last(_columns), "DynamicQuantizeMatMul MatMulIntegerToFloat GemmFastGelu"),
-    **_in(_MICROSOFT, _with_last(lambda node, *_: attribute(node, "N")), "MatMulNBits MatMulBnb4"),
-    **_in(_MICROSOFT, _with_last(_unknown), "BiasSplitGelu"),
-    **_in(_MICROSOFT, _fused_product, "FusedMatMul FusedGemm TransposeMatMul"),
-    **_in(_MICROSOFT, _gathered, "GatherBlockQuantized"),
-    **_in(_MICROSOFT, _convolved, "FusedConv"),
-    **_in(DOMAIN, _like_input, "LayerNorm"),
-    **_in(DOMAIN, _layer, "XWPlusB"),
+    **named("", _like_input, "LayerNormalization SimplifiedLayerNormalization"),
+    **named("", _like_input, "Affine ImageScaler ParametricSoftplus Scale ScaledTanh"),
+    **named("", _like_input, "MeanVarianceNormalization ThresholdedRelu"),  # before their opsets
+    **named(_ML, _like_input, "Binarizer Imputer Normalizer Scaler"),
+    **named(_ML, _table, "FeatureVectorizer LinearRegressor SVMRegressor"),
+    **named(_MICROSOFT, _like_input, "BiasAdd BiasGelu BiasSoftmax FastGelu Gelu QuickGelu RotaryEmbedding"),
+    **named(_MICROSOFT, _like_input, "DequantizeLinear QuantizeLinear QLinearSigmoid QLinearSoftmax"),
+    **named(_MICROSOFT, _like_input, "GroupNorm SkipGroupNorm MoE QMoE LongformerAttention Trilu"),
+    **named(_MICROSOFT, _skip_norm, "SkipLayerNormalization SkipSimplifiedLayerNormalization"),
+    **named(_MICROSOFT, _embedded, "EmbedLayerNormalization QEmbedLayerNormalization"),
+    **named(_MICROSOFT, _with_last(_attention_width), "Attention QAttention"),
+    **named(_MICROSOFT, _multi_head, "MultiHeadAttention DecoderMaskedMultiHeadAttention"),
+    **named(_MICROSOFT, _with_last(_grouped_width), "GroupQueryAttention SparseAttention"),
+    **named(_MICROSOFT, _with_last(_columns), "DynamicQuantizeMatMul MatMulIntegerToFloat GemmFastGelu"),
+    **named(_MICROSOFT, _with_last(lambda node, *_: attribute(node, "N")), "MatMulNBits MatMulBnb4"),
+    **named(_MICROSOFT, _with_last(_unknown), "BiasSplitGelu"),
+    **named(_MICROSOFT, _fused_product, "FusedMatMul FusedGemm TransposeMatMul"),
+    **named(_MICROSOFT, _gathered, "GatherBlockQuantized"),
+    **named(_MICROSOFT, _convolved, "FusedConv"),
+    **named(DOMAIN, _normalised, "LayerNorm"),
+    **named(DOMAIN, _attended, "Attention"),
+    **named(DOMAIN, _turned, "Rotary"),
+    **named(DOMAIN, _looked_up, "Embedding"),
+    **named(DOMAIN, _layer, "XWPlusB"),
 }

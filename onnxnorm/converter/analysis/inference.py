@@ -4,7 +4,7 @@ Facts follow from the nodes, and from what onnxruntime checks in every run: the 
 sizes. The names of sizes, and the shapes that a file declares for other values, prove nothing.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -32,12 +32,13 @@ _PLACEHOLDERS = (None, "", "?", "*", "-1", "None")
 class Facts(dict[ir.Value | None, Fact]):
     """Maps each value of a model to what is known about it."""
 
-    def __init__(self, model: ir.Model) -> None:
+    def __init__(self, model: ir.Model, assumed: Mapping[ir.Value, Fact] | None = None) -> None:
+        """What is `assumed` of inputs takes the place of their declarations."""
         self._model = model
         self._varying: set[tuple[ir.Value, int | None]] = set()
         # Before IR version 4 every initializer had to be listed as an input, and none could be fed.
         fed = [v for v in model.graph.inputs if model.ir_version >= 4 or not v.is_initializer()]
-        self._visit(model.graph, {value: _input_fact(value) for value in fed})
+        self._visit(model.graph, {value: (assumed or {}).get(value) or _input_fact(value) for value in fed})
 
     def __missing__(self, value: ir.Value | None) -> Fact:
         return Fact()

@@ -27,6 +27,7 @@ from ...jit import (
 )
 from ...ops.packing import PANEL
 from ...ops.schema import MAX_RANK
+from ..flags import Flags
 from ..products.block import Lines
 from ..resources import STREAMING_ROWS, TASK_WORK, WANTED_TASKS, Resources
 from .integers import InIntegers, is_safe
@@ -65,6 +66,8 @@ class Job(NamedTuple):
     width: Value  # of V and Y
     scoring: Scoring
     may_round: bool
+    wanted_queries: Flags
+    wanted_keys: Flags
 
 
 class Queries(NamedTuple):
@@ -88,6 +91,7 @@ def attend(
     # The single queries of the heads that share K and V pass over those together.
     is_one_head = (k.strides[2] == 0) & (v.strides[2] == 0)
     together = select(job.queries == 1, select(is_one_head, job.sizes[job.axes - 1], k.shared), 1)
+    together = select(total.value // job.wanted_keys.samples % together == 0, together, 1)
     heads, rows, stacked = total.value // together, job.queries * together, together > 1
     parts = clamp(rows // TASK_QUERIES, 1, maximum(WANTED_TASKS // heads, 1))
     share = round_up(ceil_div(rows, parts), _TILES)
@@ -95,18 +99,31 @@ def attend(
     work = heads * maximum(rows, STREAMING_ROWS) * job.keys * (job.depth + job.width)
 
     for task in parallel(resources.pool, heads * parts, work >= 2 * TASK_WORK):
-        place, rest = stack(INT64, MAX_RANK), Variable(task // parts * together)
-        for back in loop(job.axes):
-            size = job.sizes[job.axes - 1 - back]
-            place[back], rest.value = rest.value % size, rest.value // size
-        first = task % parts * share
-        of_k, of_v = (each.of(place, job.axes, lift(False)) for each in (k, v))
-        head = Head(of_k, of_v, job.keys, job.depth, job.width)
-        own = Terms._make(
-            (*(Term(*it.of(place, job.axes, stacked), it.strides[0]) for it in terms), job.scoring)
-        )
+        number = task // parts * together
+        place = locate(job.sizes, job.axes, number)
+        top, bottom = job.wanted_queries.span(number, total.value, job.queries)
+        top, bottom = select(stacked, 0, top), select(stacked, rows, bottom)
+        first_key, stop = job.wanted_keys.span(number, total.value, job.keys)
+        first = top + task % parts * share
+        of_k, of_v = (each.of(place, job.axes, lift(False)).below(first_key) for each in (k, v))
+        head = Head(of_k, of_v, stop - first_key, job.depth, job.width)
+        own = terms_at(terms, place, job.axes, stacked, job.scoring).moved(first, first_key)
         of_q, of_y = (each.of(place, job.axes, stacked).below(first) for each in (q, y))
-        _task(resources, job, head, of_q, of_y, minimum(rows - first, share), own.moved(first), rows)
+        with when(first < bottom):
+            _task(resources, job, head, of_q, of_y, minimum(bottom - first, share), own, bottom - top)
+
+
+def locate(sizes: Pointer, axes: Value, number: Value) -> Pointer:
+    """The indices of the head with that number, from the last backwards."""
+    place, rest = stack(INT64, MAX_RANK), Variable(number)
+    for back in loop(axes):
+        size = sizes[axes - 1 - back]
+        place[back], rest.value = rest.value % size, rest.value // size
+    return place
+
+
+def terms_at(terms: Sequence[Heads], place: Pointer, axes: Value, stacked: Value, scoring: Scoring) -> Terms:
+    return Terms._make((*(Term(*it.of(place, axes, stacked), it.strides[0]) for it in terms), scoring))
 
 
 @subroutine
@@ -123,22 +140,22 @@ def _task(
     """`count` of the head's `rows` of queries."""
     packs = rows > FEW_QUERIES
     skips = choose(
-        packs & (job.keys > PANEL), lambda: may_remove_keys(terms, count, job.keys), lambda: lift(False)
+        packs & (head.keys > PANEL), lambda: may_remove_keys(terms, count, head.keys), lambda: lift(False)
     )
-    rounds = (minimum(rows, job.keys) >= ROUNDED_QUERIES) & (job.depth > 0) & job.may_round
+    rounds = (minimum(rows, head.keys) >= ROUNDED_QUERIES) & (job.depth > 0) & job.may_round
     dead, choice = Variable(lift(-inf, FLOAT32)), Variable(packs.to(INT64))
     with when(skips | rounds):
-        largest = peak(q, count, job.depth) * peak(head.k, job.keys, job.depth) * abs(job.scoring.scale)
-        of_values = peak(head.v, job.keys, job.width)
+        largest = peak(q, count, job.depth) * peak(head.k, head.keys, job.depth) * abs(job.scoring.scale)
+        of_values = peak(head.v, head.keys, job.width)
         choice.value += (rounds & is_safe(largest, of_values)).to(INT64)
         # A weight of 0 does not hide a NaN or an infinity.
         with when(skips & (largest < inf) & (of_values < inf)):
             dead.value = dead_below(largest * job.depth.to(FLOAT32))
 
     # Padding is the same for all queries, so those keys are not even packed.
-    first, keys = Variable(0), Variable(job.keys)
+    first, keys = Variable(0), Variable(head.keys)
     with when((dead.value > -inf) & ~terms.have_rows):
-        first.value, keys.value = needed_keys(terms, lift(1), job.keys, dead.value, 1)
+        first.value, keys.value = needed_keys(terms, lift(1), head.keys, dead.value, 1)
         dead.value = -inf
     head = head._replace(k=head.k.below(first.value), v=head.v.below(first.value), keys=keys.value)
     queries = Queries(q, y, count, terms.moved(0, first.value), dead.value)

@@ -83,7 +83,9 @@ def layer_norm(
     total: Pointer,
     activation: str,
     last_axis: bool,
+    is_wanted: Callable[[Value], Value],
 ) -> None:
+    """`is_wanted` is given the number of a set. One that is not may be left out."""
     x, scale, bias = norm.x, _or_constant(norm.scale, 1.0), _or_constant(bias, -0.0)
     wants_moments = norm.mean.present | norm.variance.present
     asked = Extras(residual.present, total.present, wants_moments, exceeds_cache(norm.axes, y))
@@ -116,7 +118,8 @@ def layer_norm(
     for block in blocks(Plan(resources, norm.axes, x.arithmetic), usual):
         never = lift(False)
         past_cache = never if isinstance(block, Row) else asked.past_cache
-        normalise(block, Extras(never, never, never, past_cache) if block.known else asked)
+        with when(is_wanted(lift(block.origin.result)) if isinstance(block, Along) else lift(True)):
+            normalise(block, Extras(never, never, never, past_cache) if block.known else asked)
 
 
 def layer_norm_grad(

@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...jit import (
+    INT64,
     DType,
     Lanes,
     Pointer,
     Value,
     cases,
     choose,
+    constant_table,
     covering,
     lift,
     loop,
@@ -24,6 +26,9 @@ from ..activations import ACTIVATIONS
 from .block import Lines, Patch
 from .sweep import Outlet, moved
 
+MOST_ROWS = 256
+"""Of a patch."""
+
 
 class Layer(NamedTuple):
     """Y = activation(product * scale + bias) * gate + residual. All but `y` may be null, or None."""
@@ -35,26 +40,31 @@ class Layer(NamedTuple):
     activation: Value | None = None  # its position in the schema's list
     scale: Pointer | None = None
     gate: Pointer | None = None
+    places: Pointer | None = None
+    """The row of Y that each row of the product is."""
 
     def parts(self, area: Patch) -> Iterator[tuple["Layer", Patch]]:
         yield self, area
 
-    def below(self, row: Value) -> "Layer":
-        residual, gate = (moved(each, row * self.stride) for each in (self.residual, self.gate))
-        return self._replace(y=self.y + row * self.stride, residual=residual, gate=gate)
-
     def outlet(self, patch: Patch) -> Outlet:
-        offset = patch.row * self.stride + patch.column
         direct = lift(True if self.activation is None else self.activation == 0)
         for factors in filter(None, (self.scale, self.gate)):
             direct &= ~factors.present
-        return Outlet(
-            self.y + offset, self.stride, direct, moved(self.bias, patch.column), moved(self.residual, offset)
-        )
+        offset, places = self._origin(patch)
+        bias, residual = moved(self.bias, patch.column), moved(self.residual, offset)
+        return Outlet(self.y + offset, self.stride, direct, bias, residual, places)
 
     def write(self, patch: Patch, sums: Lines) -> None:
-        gate = moved(self.gate, patch.row * self.stride + patch.column)
+        gate = moved(self.gate, self._origin(patch)[0])
         _write(self.outlet(patch), self.activation, moved(self.scale, patch.column), gate, patch, *sums)
+
+    def _origin(self, patch: Patch) -> tuple[Value, Pointer | None]:
+        """An offset into Y, and the patch's rows as counted from there."""
+        if self.places is None:
+            return patch.row * self.stride + patch.column, None
+        is_listed = self.places.present
+        places = (self.places + patch.row).where(is_listed, constant_table(range(MOST_ROWS), INT64))
+        return select(is_listed, 0, patch.row) * self.stride + patch.column, places
 
 
 class Parted(NamedTuple):
@@ -100,14 +110,14 @@ def _write(
     sums: Pointer,
     stride: Value,
 ) -> None:
-    y, _, _, bias, residual = outlet
+    y, bias, residual = outlet.y, outlet.bias, outlet.residual
     for chosen in [0] if activation is None else cases(activation, range(len(schema.ACTIVATIONS))):
         for lanes in covering(patch.columns, sums.dtype):
             factor, offset = _or(scale, lanes, 1.0, sums.dtype), _or(bias, lanes, -0.0, sums.dtype)
             for row in loop(patch.rows):
                 product = (sums + row * stride)[lanes._replace(mask=None)]
                 result = ACTIVATIONS[schema.ACTIVATIONS[chosen]](product * factor + offset)
-                place = row * outlet.stride
+                place = outlet.offset(row)
                 result *= _or(moved(gate, place), lanes, 1.0, sums.dtype)
                 (y + place)[lanes] = result + _or(moved(residual, place), lanes, -0.0, sums.dtype)
 

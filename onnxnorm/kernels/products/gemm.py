@@ -30,10 +30,17 @@ def gemm(
     layer: Layer | Parted,
 ) -> None:
     """Y has at least one element."""
-    for first, count, rows in slabs:
-        for area in _areas(resources, kernel, Extents(count, w.depth, columns)):
+    for slab in slabs:
+        for area in _areas(resources, kernel, Extents(slab.height, w.depth, columns)):
             for own, part in layer.parts(area):
-                multiply(kernel, rows, w, own.below(first), part, _most_tiles(kernel) * kernel.rows)
+                multiply(
+                    kernel,
+                    slab,
+                    w,
+                    own,
+                    part._replace(row=slab.first + part.row),
+                    _most_tiles(kernel) * kernel.rows,
+                )
 
 
 def _most_tiles(kernel: MicroKernel) -> int:

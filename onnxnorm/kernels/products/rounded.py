@@ -1,5 +1,6 @@
 """X as int16, rounded as `ops.packing.quantize` rounds W: with a step for each block of each row."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from ...jit import (
@@ -39,6 +40,8 @@ _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the lowest bit
 EXPONENT = 0xFF << 23
 _SAFE = (127 - 40 << 23, 127 + 40 << 23)  # the bits of the magnitudes whose squares can be summed as they are
 
+RowAt = Callable[[Value], Pointer]
+
 
 class RoundedRows(NamedTuple):
     kernel: MicroKernel
@@ -66,14 +69,13 @@ class RoundedRows(NamedTuple):
         terms = self.terms + slot if self.kernel.pairs else None
         return Left(self.words + slot * _STRIDE, _STRIDE, self.steps + slot, terms)
 
-    def fill(
-        self, first: Value, rows: Value, x: Pointer, stride: Value, limit: int, factors: Pointer | None
-    ) -> None:
+    def fill(self, first: Value, rows: Value, x: RowAt, limit: int, factors: Pointer | None) -> None:
         """The rows from `first` on, which starts a group. Each feature is first multiplied by its factor."""
-        for top in loop(0, rows, GROUP):
+        for top in loop(first, first + rows, GROUP):
+            starts = [x(minimum(top + row, first + rows - 1)) for row in range(GROUP)]
             for k in loop(0, maximum(self.depth, 1), BLOCK):
-                sources = tuple(x + minimum(top + row, rows - 1) * stride + k for row in range(GROUP))
-                count, out = minimum(self.depth - k, BLOCK), self.block(first + top, k)
+                sources = tuple(start + k for start in starts)
+                count, out = minimum(self.depth - k, BLOCK), self.block(top, k)
                 _round_group(
                     self.kernel, limit, out, sources, count, None if factors is None else factors + k
                 )

@@ -1,6 +1,7 @@
 """The sources of X. One that has to be converted is converted a slab of rows at a time."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 from ...jit import (
@@ -19,11 +20,13 @@ from ...jit import (
     when,
 )
 from ...ops.packing import BLOCK, PANEL
+from ..flags import RowList
 from ..resources import THREADED_ELEMENTS, Resources
 from .block import Lines, Rows
 from .micro import MicroKernel
 from .panels import copy_transposed
-from .rounded import RoundedRows
+from .rounded import RoundedRows, RowAt
+from .sweep import Left
 
 SLAB_BYTES = 8 << 20
 SLAB_ROWS = 384  # but at least this many rows, so that W is not read too often
@@ -36,15 +39,18 @@ class Slab(NamedTuple):
     rows: Rows
     """They count from `first`."""
 
+    def block(self, row: Value, k: Value) -> Left:
+        return self.rows.block(row - self.first, k)
+
 
 def float_slabs(
-    resources: Resources, x: Pointer, rows: Value, depth: Value, transposed: Value | None = None
+    resources: Resources, x: Pointer, wanted: RowList, depth: Value, transposed: Value | None = None
 ) -> Iterator[Slab]:
-    """X `[rows, depth]`, or its transpose, as rows of its arithmetic type: in place if it is that already."""
-    if transposed is None and x.dtype == x.arithmetic:
-        yield Slab(lift(0), rows, Lines(x, depth))
-        return
-    copied = lift(False if transposed is None else transposed) | (x.dtype != x.arithmetic)
+    """Rows of X, or all those of its transpose, in its arithmetic type: in place if they lie so already."""
+    rows = wanted.size
+    copied = (
+        lift(False if transposed is None else transposed) | (x.dtype != x.arithmetic) | wanted.numbers.present
+    )
     stride = round_up(depth, PANEL) | PANEL  # an odd number of lines spreads the rows over the cache
     height = select(copied, _slab_height(rows, stride * x.arithmetic.size), rows)
     scratch = resources.allocate(x.arithmetic, select(copied, height * stride, 0))
@@ -57,7 +63,8 @@ def float_slabs(
                     if turned:
                         copy_transposed(out, stride, x + first + start, rows, depth, chunk)
                     else:
-                        _copy(out, stride, x + (first + start) * depth, chunk, depth)
+                        for row in loop(chunk):
+                            _copy(out + row * stride, _row(x, depth, wanted, first + start, row), depth)
         yield Slab(first, count, Lines(scratch.where(copied, x), select(copied, stride, depth)))
 
 
@@ -66,27 +73,32 @@ def rounded_slabs(
     kernel: MicroKernel,
     limit: int,
     x: Pointer,
-    rows: Value,
+    wanted: RowList,
     depth: Value,
     factors: Pointer | None,
     ready: Pointer,
 ) -> Iterator[Slab]:
     """X rounded here, unless it is `ready`: all of it, by `round_all`."""
+    rows, ready = wanted.size, ready.where(~wanted.numbers.present, Pointer(None))
     height = select(ready.present, rows, _slab_height(rows, 4 * (depth + BLOCK)))
     scratch = resources.allocate(INT32, select(ready.present, 0, RoundedRows.size(kernel, height, depth)))
     rounded = RoundedRows.at(kernel, ready.where(ready.present, scratch), height, depth)
     for first in loop(0, rows, height):
         count = minimum(rows - first, height)
         with when(~ready.present):
-            round_all(resources, rounded, limit, x + first * depth, count, factors)
+            round_all(resources, rounded, limit, partial(_row, x, depth, wanted, first), count, factors)
         yield Slab(first, count, rounded)
 
 
 def round_all(
-    resources: Resources, rounded: RoundedRows, limit: int, x: Pointer, rows: Value, factors: Pointer | None
+    resources: Resources, rounded: RoundedRows, limit: int, x: RowAt, rows: Value, factors: Pointer | None
 ) -> None:
     for start, count in _chunks(resources, rows, rounded.depth):
-        rounded.fill(start, count, x + start * rounded.depth, rounded.depth, limit, factors)
+        rounded.fill(start, count, x, limit, factors)
+
+
+def _row(x: Pointer, depth: Value, wanted: RowList, first: Value, index: Value) -> Pointer:
+    return x + wanted.at(first + index) * depth
 
 
 def _slab_height(rows: Value, row_bytes: Value) -> Value:
@@ -98,7 +110,6 @@ def _chunks(resources: Resources, rows: Value, depth: Value) -> Iterator[tuple[V
         yield chunk * CHUNK, minimum(rows - chunk * CHUNK, CHUNK)
 
 
-def _copy(out: Pointer, stride: Value, source: Pointer, rows: Value, columns: Value) -> None:
-    for row in loop(rows):
-        for lanes in vectors(columns, out.dtype):
-            (out + row * stride)[lanes] = (source + row * columns)[lanes]
+def _copy(out: Pointer, source: Pointer, count: Value) -> None:
+    for lanes in vectors(count, out.dtype):
+        out[lanes] = source[lanes]

@@ -1,6 +1,6 @@
 """Passes some rows of X under one block of a strip of W, a tile at a time, with the sums in registers."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import reduce
 from itertools import groupby, product
 from operator import add
@@ -95,8 +95,15 @@ class Outlet(NamedTuple):
     bias: Pointer | None = None
     residual: Pointer | None = None
     """Either may also be null."""
+    places: Pointer | None = None
+    """The row of Y and of the residual that each row goes to."""
+
+    def offset(self, row: Number) -> Value:
+        return self.stride * (row if self.places is None else self.places[lift(row)])
 
     def below(self, row: Value) -> "Outlet":
+        if self.places is not None:
+            return self._replace(places=self.places + row)
         return self._replace(y=self.y + row * self.stride, residual=moved(self.residual, row * self.stride))
 
 
@@ -137,7 +144,7 @@ def sweep(
         first, height = top.value, _tile_height(kernel, rows - top.value, right.columns)
         here, place, out = left.below(first), sums + first * kernel.width, outlet.below(first)
         with when(last & (rows >= FLAT)):
-            _prefetch_rows(kernel, out)
+            _prefetch_rows(kernel, out, height)
         for shape in _shapes(kernel, height, right, opens & (first == 0)):
             tile = _sum_products(kernel, shape, height, here, right, prefetch.after(done.value), column_terms)
             _finish(kernel, _as_floats(tile, here, right), height, place, adds, last & out.direct, out)
@@ -248,28 +255,35 @@ def _finish(
     lanes, results = kernel.lanes, {cell: Variable(it) for cell, it in tile.items()}
     is_wide = max(across for _, across in tile) == kernel.vectors - 1
 
-    def plus(source: Pointer, stride: Number) -> None:
+    def plus(source: Pointer, offset: Callable[[int], Number]) -> None:
+        starts = {down: source + offset(down) for down in dict.fromkeys(down for down, _ in tile)}
         for (down, across), result in results.items():
-            result.value = (source + down * stride + across * lanes).load(lanes) + result.value
+            result.value = (starts[down] + across * lanes).load(lanes) + result.value
 
-    def store(out: Pointer, stride: Number) -> None:
+    def store(out: Pointer, offset: Callable[[int], Number]) -> None:
         for down, cells in groupby(results, lambda cell: cell[0]):
             with when(lift(is_wide) | (rows > down)):
+                start = out + offset(down)
                 for cell in cells:
-                    (out + down * stride + cell[1] * lanes).store(results[cell].value)
+                    (start + cell[1] * lanes).store(results[cell].value)
+
+    def in_sums(row: int) -> int:
+        return row * kernel.width
 
     with when(adds):
-        plus(sums, kernel.width)
+        plus(sums, in_sums)
     for is_direct in branch(direct) if is_wide and outlet.y.dtype == kernel.dtype else [False]:
-        for addend, stride in ((outlet.bias, lift(0)), (outlet.residual, outlet.stride)) if is_direct else ():
+        for addend, offset in (
+            ((outlet.bias, lambda row: 0), (outlet.residual, outlet.offset)) if is_direct else ()
+        ):
             if addend is not None:
                 with when(addend.present):
-                    plus(addend, stride)
-        store(*((outlet.y, outlet.stride) if is_direct else (sums, lift(kernel.width))))
+                    plus(addend, offset)
+        store(*((outlet.y, outlet.offset) if is_direct else (sums, in_sums)))
 
 
-def _prefetch_rows(kernel: MicroKernel, outlet: Outlet) -> None:
+def _prefetch_rows(kernel: MicroKernel, outlet: Outlet, rows: Value) -> None:
     for pointer in filter(None, (outlet.y, outlet.residual)):
         with when(pointer.present & (outlet.stride > kernel.width)):
-            for row in range(kernel.rows):
-                (pointer + row * outlet.stride).prefetch(kernel.width)
+            for row in loop(rows):
+                (pointer + outlet.offset(row)).prefetch(kernel.width)

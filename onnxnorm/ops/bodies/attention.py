@@ -38,6 +38,11 @@ def attention(body: Body, call: Invocation) -> Outcomes:
     return {"Y": swapped(body.MatMul(weights, v), axes[3])}
 
 
+def attended_keys(body: Body, call: Invocation) -> Outcomes:
+    """To flag every key is always right, and costs nothing where nothing is skipped."""
+    return {"Keys": body.Constant(value=ir.tensor(np.ones((1, 1), bool)))}
+
+
 def _scores(body: Body, call: Invocation, scores: ir.Value) -> ir.Value:
     given, inputs = call.attributes, call.inputs
     if (scale := given["scale"] / (given["softcap"] or 1)) != 1:

@@ -1,6 +1,6 @@
 """Replaces our nodes by the standard operators that define them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import partial
 
 import numpy as np
@@ -12,6 +12,7 @@ from ..formats import FORMATS, KN, PORTS, Format
 from ..graphs import all_nodes, by_port
 from ..names import Names
 from ..schema import DOMAIN, EMBEDDING, OPERATORS, ROUND_ROWS, XW_PLUS_B
+from ..skipping import compute_all_rows, drop_unused
 from .functions import OVERLOADS_IR_VERSION, define, our_nodes
 
 Tensors = Mapping[str, ir.TensorProtocol]
@@ -23,6 +24,7 @@ def inline(model: ir.Model) -> int:
     The bodies are written afresh from the nodes' attributes, so the model need not carry any.
     """
     define(model)  # refuses faulty nodes before their weights are touched
+    compute_all_rows(model)
     nodes = our_nodes(model.graph)
     names = Names(model)
     plain: dict[tuple[object, ...], ir.Value] = {}
@@ -61,14 +63,7 @@ def _store_plain_weights(node: ir.Node, plain: dict[tuple[object, ...], ir.Value
             node.replace_input_with(index, plain[key] if port.name == "W" else None)
     for attribute in ("weights_format", "weights_shape"):
         node.attributes.pop(attribute, None)
-    _drop_unused(stored.values())
-
-
-def _drop_unused(values: Iterable[ir.Value | None]) -> None:
-    for value in filter(None, values):
-        is_needed = value.uses() or value.is_graph_output() or value.is_graph_input()
-        if isinstance(value.graph, ir.Graph) and value.is_initializer() and not is_needed:
-            value.graph.initializers.pop(value.name or "")
+    drop_unused(stored.values())
 
 
 def _check_shapes(node: ir.Node, layout: Format, shape: tuple[int, ...], tensors: Tensors) -> None:
@@ -85,16 +80,9 @@ def _matrix(layout: Format, shape: tuple[int, ...], tensors: Tensors) -> ir.Tens
 
 
 def _expand(node: ir.Node, function: ir.Function, names: Names) -> None:
-    graph = node.graph
-    assert graph is not None
-    if (
-        node.op_type == ROUND_ROWS.name
-        and not node.outputs[0].uses()
-        and not node.outputs[0].is_graph_output()
-    ):
-        inputs = node.inputs
-        graph.remove(node, safe=True)
-        _drop_unused(inputs)
+    if node.op_type == ROUND_ROWS.name:
+        drop_unused(node.outputs)
+    if (graph := node.graph) is None:
         return
     pairs = [
         (formal, actual) for formal, actual in zip(function.outputs, node.outputs, strict=True) if actual.name

@@ -2,8 +2,10 @@
 
 from ...jit import ADDRESS, Pointer, Value, Variable, branch, lift, loop, parallel, select, stack, when
 from ...kernels.axes import DenseAxes
+from ...kernels.flags import RowList
 from ...kernels.norms.dot import reduce_sum
 from ...kernels.products import in_place
+from ...kernels.products.block import Lines
 from ...kernels.products.epilogue import Layer, Parted
 from ...kernels.products.gemm import Extents, gemm
 from ...kernels.products.lookup import read_column
@@ -18,6 +20,7 @@ from ..node import Node, Tensor
 from ..shapes import Dims
 from .broadcasting import add, joint_dims
 from .common import clear
+from .flags import row_flags
 from .weights import Checked, packed_weights, plain_weights
 
 _THREADED_ELEMENTS = 16 << 10
@@ -33,6 +36,7 @@ def xw_plus_b(node: Node) -> None:
     dims = x.dims.with_last(widths.values[0])
     joint = joint_dims(node, dims, residual)
     y = node.output("Y", joint)
+    flags = row_flags(node, joint.leading.product())
     outputs = stack(ADDRESS, len(node.operator.outputs))
     for index, port in enumerate(node.operator.outputs[1:], 1):
         with when(~gated & (widths.rank > index)):
@@ -45,9 +49,12 @@ def xw_plus_b(node: Node) -> None:
     apart = residual.given & ~residual.dims.equals(dims)
     product = node.allocate(y.dtype, select(apart, dims.product(), 0)).where(apart, y)
     added = residual.data.where(~apart, Pointer(None))
-    layer = Layer(product, extents.columns, node["B"].data, added, node.number("activation"))
+    wanted = flags._replace(start=flags.start.where(~apart, Pointer(None))).listed(node, extents.rows)
+    layer = Layer(
+        product, extents.columns, node["B"].data, added, node.number("activation"), places=wanted.numbers
+    )
     if isinstance(weights, Matrix):
-        _times_plain(node, x.data, extents.rows, weights, layer)
+        _times_plain(node, x.data, wanted, weights, layer)
     elif layout is not None:
         outputs[0], outputs[1] = product.address, select(gated, product.address, outputs[1])
         bounds = Dims.of(0)
@@ -55,9 +62,13 @@ def xw_plus_b(node: Node) -> None:
             bounds.values[part + 1] = bounds.values[part] + width
         parted = Parted(layer._replace(scale=weights.scale), outputs, bounds.values, widths.rank, gated)
         extents = extents._replace(columns=select(gated, widths.values[0], extents.columns))
-        _times_packed(node, x.data, extents, layout, weights, parted)
+        _times_packed(node, x.data, wanted, extents, layout, weights, parted)
     with when(apart):
         add(y, joint, Tensor("Y", product, dims), residual)
+    outputs[0] = y.address
+    for part in loop(select(gated, 1, widths.rank)):
+        size = select(part == 0, joint.product(), extents.rows * widths.values[part])
+        flags.clear_others(node, Pointer(outputs[part], y.dtype), size)
 
 
 def _part_widths(node: Node, columns: Value) -> Dims:
@@ -85,15 +96,15 @@ def _part_widths(node: Node, columns: Value) -> Dims:
     return widths._replace(rank=select(is_split, split.rank, select(gated, 2, 1)))
 
 
-def _times_plain(node: Node, x: Pointer, rows: Value, w: Matrix, layer: Layer) -> None:
-    for few in branch(rows <= in_place.FEW_ROWS):
+def _times_plain(node: Node, x: Pointer, wanted: RowList, w: Matrix, layer: Layer) -> None:
+    for few in branch((wanted.size <= in_place.FEW_ROWS) & ~wanted.numbers.present):
         if few:
-            in_place.few_rows(node, x, rows, w, layer)
+            in_place.few_rows(node, x, wanted.size, w, layer)
         else:
             gemm(
                 node,
                 micro_kernel("floats", x.dtype),
-                float_slabs(node, x, rows, w.depth),
+                float_slabs(node, x, wanted, w.depth),
                 w,
                 w.columns,
                 layer,
@@ -101,7 +112,7 @@ def _times_plain(node: Node, x: Pointer, rows: Value, w: Matrix, layer: Layer) -
 
 
 def _times_packed(
-    node: Node, x: Pointer, extents: Extents, layout: Format, weights: Checked, layer: Parted
+    node: Node, x: Pointer, wanted: RowList, extents: Extents, layout: Format, weights: Checked, layer: Parted
 ) -> None:
     (rows, depth, columns), kernel = extents, micro_kernel(layout.products, x.dtype)
     if kernel.rounds:
@@ -112,15 +123,15 @@ def _times_packed(
         )
         node.require_shape(ready, Dims.of(RoundedRows.size(kernel, rows, depth)))
         slabs = rounded_slabs(
-            node, kernel, LIMITS[layout.products].x, x, rows, depth, weights.factors, ready.data
+            node, kernel, LIMITS[layout.products].x, x, wanted, depth, weights.factors, ready.data
         )
         gemm(node, kernel, slabs, weights.w, columns, layer)
         return
-    for thin in branch((layer.size == 1) & in_place.is_thin(extents, kernel.dtype)):
+    for thin in branch((layer.size == 1) & ~wanted.numbers.present & in_place.is_thin(extents, kernel.dtype)):
         if thin:
             in_place.few_columns(node, x, extents, weights.w.panels, layer.layer)
         else:
-            gemm(node, kernel, float_slabs(node, x, rows, depth), weights.w, columns, layer)
+            gemm(node, kernel, float_slabs(node, x, wanted, depth), weights.w, columns, layer)
 
 
 def round_rows(node: Node) -> None:
@@ -132,7 +143,7 @@ def round_rows(node: Node) -> None:
     words = node.output("Rounded", Dims.of(size))
     node.done_if(~words.present)
     rounded = RoundedRows.at(kernel, words, rows, depth)
-    round_all(node, rounded, LIMITS[INT15.products].x, x.data, rows, factors.data)
+    round_all(node, rounded, LIMITS[INT15.products].x, Lines(x.data, depth).at, rows, factors.data)
 
 
 def embedding(node: Node) -> None:
@@ -168,7 +179,9 @@ def xw_plus_b_grad(node: Node) -> None:
         for_x, for_w = (rows, columns, depth), (w.dims.values[0], rows, w.dims.values[1])
         m, k, n = (select(of_x, *sizes) for sizes in zip(for_x, for_w, strict=True))
         with when(dx.where(of_x, dw).present):
-            slabs = float_slabs(node, x.data.where(~of_x & kn, dy.data), m, k, transposed=~of_x)
+            slabs = float_slabs(
+                node, x.data.where(~of_x & kn, dy.data), RowList.first(m), k, transposed=~of_x
+            )
             right = Matrix(w.data.where(of_x, dy.data.where(kn, x.data)), k, n, transposed=of_x & kn)
             gemm(node, micro_kernel("floats", dx.dtype), slabs, right, n, Layer(dx.where(of_x, dw), n))
 

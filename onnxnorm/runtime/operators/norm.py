@@ -1,16 +1,19 @@
 """LayerNorm and its gradient."""
 
-from ...jit import ADDRESS, Pointer, libc, select, when
+from functools import partial
+
+from ...jit import ADDRESS, Pointer, libc, loop, select, when
 from ...kernels.norms import norm
 from ..node import Node, Tensor
 from ..shapes import Dims
 from .broadcasting import add, expanded, joint_dims
 from .common import clear
+from .flags import row_flags
 from .sets import Sets
 
 
 def layer_norm(node: Node) -> None:
-    x, scale, bias, residual = node.inputs
+    x, scale, bias, residual, _ = node.inputs
     of_sum = joint_dims(node, x.dims, residual)
     sets = Sets(node, of_sum, stretched_by=(scale, bias))
     axes = sets.axes(sets.placement(scale), sets.placement(bias))
@@ -23,6 +26,13 @@ def layer_norm(node: Node) -> None:
         clear(mean, flat)
         clear(variance, flat)
 
+    flags = row_flags(node, sets.count)
+    is_by_row = (sets.mask == 1 << of_sum.rank - 1) & (sets.group == 1) & ~stretched
+    node.require(
+        ~flags.start.present | is_by_row & ~mean.present & ~variance.present,
+        "Rows is given, expected a norm over the last axis alone, without Mean or Variance",
+    )
+
     apart = residual.given & (stretched | ~residual.dims.equals(x.dims))
     summed = total.where(total.present, node.allocate(y.dtype, select(apart, of_sum.product(), 0)))
     with when(apart & summed.present):
@@ -31,12 +41,15 @@ def layer_norm(node: Node) -> None:
         libc("memcpy", ADDRESS, total, x.data, of_sum.product() * y.dtype.size)
     node.done_if(~y.present)
     source = expanded(node, Tensor("Sum", summed.where(apart, x.data), of_sum), sets.dims)
-    added, total = (each.where(~apart & ~stretched, Pointer(None)) for each in (residual.data, total))
+    added, summing = (each.where(~apart & ~stretched, Pointer(None)) for each in (residual.data, total))
 
     known = dict(node.form.when)
     activation, center = str(known["activation"]), bool(known["center"]) if "center" in known else sets.center
     plan = norm.NormJob(axes, source, scale.data, mean, variance, sets.epsilon, center)
-    norm.layer_norm(node, plan, bias.data, added, y, total, activation, last_axis="axis" in known)
+    is_wanted = partial(flags.has, rows=sets.count)
+    norm.layer_norm(node, plan, bias.data, added, y, summing, activation, "axis" in known, is_wanted)
+    for index in loop(2):
+        flags.clear_others(node, y.where(index == 0, total), of_sum.product())
 
 
 def layer_norm_grad(node: Node) -> None:
