@@ -10,6 +10,7 @@ from ..jit import (
     Variable,
     ceil_div,
     choose,
+    constant_table,
     lift,
     loop,
     loop_while,
@@ -17,10 +18,12 @@ from ..jit import (
     parallel,
     select,
     subroutine,
+    vectors,
     when,
 )
 from .resources import THREADED_ELEMENTS, Resources
 
+WINDOW = 256
 _WORTH_LISTING = 32  # with a smaller share of dead rows, picking the others out would cost more
 
 
@@ -78,7 +81,13 @@ class Flags(NamedTuple):
                     with when(
                         self.start[row // (planes * self.length) * self.length + row % self.length] == 0
                     ):
-                        (y + row * width).clear(width)
+                        for lanes in vectors(width, y.arithmetic):
+                            if lanes.mask is None:
+                                (y + row * width + lanes.start).stream(
+                                    lift(0, y.arithmetic, lanes.width), lift(True)
+                                )
+                            else:
+                                (y + row * width)[lanes] = 0
 
 
 class RowList(NamedTuple):
@@ -93,6 +102,12 @@ class RowList(NamedTuple):
 
     def at(self, index: Value) -> Value:
         return choose(self.numbers.present, lambda: self.numbers[index], lambda: index)
+
+
+def window(numbers: Pointer, first: Value) -> tuple[Value, Pointer]:
+    """A row, and from there the distances to the listed rows from the `first` on: up to `WINDOW` of them."""
+    places = (numbers + first).where(numbers.present, constant_table(range(WINDOW), INT64))
+    return select(numbers.present, 0, first), places
 
 
 @subroutine

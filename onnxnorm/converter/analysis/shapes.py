@@ -131,6 +131,8 @@ def _slice(node: ir.Node, x: Any, *bounds: Fact | None) -> Shape | None:
 def _slice_length(dim: Dim, start: Dim, end: Dim, step: Dim) -> Dim:
     if step > 0 and all(isinstance(number, int) for number in (dim, start, end)):
         return len(range(dim)[start:end:step])
+    if step == 1 and start == -expanded(dim):
+        start = 0
     if step != 1 or not is_size(start) or not is_size(end):
         return derived("slice", dim, start, end, step)
     if isinstance(end, int) and end >= _TO_THE_END:

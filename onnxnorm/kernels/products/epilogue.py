@@ -4,14 +4,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...jit import (
-    INT64,
     DType,
     Lanes,
     Pointer,
     Value,
     cases,
     choose,
-    constant_table,
     covering,
     lift,
     loop,
@@ -23,11 +21,9 @@ from ...jit import (
 )
 from ...ops import schema
 from ..activations import ACTIVATIONS
+from ..flags import window
 from .block import Lines, Patch
 from .sweep import Outlet, moved
-
-MOST_ROWS = 256
-"""Of a patch."""
 
 
 class Layer(NamedTuple):
@@ -62,9 +58,8 @@ class Layer(NamedTuple):
         """An offset into Y, and the patch's rows as counted from there."""
         if self.places is None:
             return patch.row * self.stride + patch.column, None
-        is_listed = self.places.present
-        places = (self.places + patch.row).where(is_listed, constant_table(range(MOST_ROWS), INT64))
-        return select(is_listed, 0, patch.row) * self.stride + patch.column, places
+        origin, places = window(self.places, patch.row)
+        return origin * self.stride + patch.column, places
 
 
 class Parted(NamedTuple):

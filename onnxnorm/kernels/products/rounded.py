@@ -76,9 +76,8 @@ class RoundedRows(NamedTuple):
             for k in loop(0, maximum(self.depth, 1), BLOCK):
                 sources = tuple(start + k for start in starts)
                 count, out = minimum(self.depth - k, BLOCK), self.block(top, k)
-                _round_group(
-                    self.kernel, limit, out, sources, count, None if factors is None else factors + k
-                )
+                own = None if factors is None else factors + k
+                _round_group(self.kernel, limit, out, sources, GROUP * self.depth, count, own)
 
 
 def _height(kernel: MicroKernel, rows: Value) -> Value:
@@ -95,16 +94,18 @@ def _round_group(
     limit: int,
     out: Left,
     sources: tuple[Pointer, ...],
+    ahead: Value,
     count: Value,
     factors: Pointer | None,
 ) -> None:
-    """A row's step is NaN unless the row is finite."""
+    """A row's step is NaN unless the row is finite. The next group probably lies so far `ahead`."""
     width = kernel.lanes
     values = [stack(FLOAT32, BLOCK + 2 * width) for _ in sources]
     peaks, squares = ([Variable(lift(0, dtype, width)) for _ in sources] for dtype in (INT32, FLOAT32))
     for lanes in vectors(count, FLOAT32):
         factor = None if factors is None else factors[lanes]
         for source, copy, peak, total in zip(sources, values, peaks, squares, strict=True):
+            (source + ahead + lanes.start).prefetch(level=1)
             copy[lanes._replace(mask=None)] = value = (
                 source[lanes] if factor is None else source[lanes] * factor
             )

@@ -20,7 +20,7 @@ from ...jit import (
     when,
 )
 from ...ops.packing import BLOCK, PANEL
-from ..flags import RowList
+from ..flags import RowList, window
 from ..resources import THREADED_ELEMENTS, Resources
 from .block import Lines, Rows
 from .micro import MicroKernel
@@ -43,14 +43,22 @@ class Slab(NamedTuple):
         return self.rows.block(row - self.first, k)
 
 
+class _Listed(NamedTuple):
+    lines: Lines
+    numbers: Pointer
+    """As in `RowList`."""
+
+    def block(self, row: Value, k: Value) -> Left:
+        origin, places = window(self.numbers, row)
+        return self.lines.block(origin, k)._replace(places=places)
+
+
 def float_slabs(
     resources: Resources, x: Pointer, wanted: RowList, depth: Value, transposed: Value | None = None
 ) -> Iterator[Slab]:
     """Rows of X, or all those of its transpose, in its arithmetic type: in place if they lie so already."""
     rows = wanted.size
-    copied = (
-        lift(False if transposed is None else transposed) | (x.dtype != x.arithmetic) | wanted.numbers.present
-    )
+    copied = lift(False if transposed is None else transposed) | (x.dtype != x.arithmetic)
     stride = round_up(depth, PANEL) | PANEL  # an odd number of lines spreads the rows over the cache
     height = select(copied, _slab_height(rows, stride * x.arithmetic.size), rows)
     scratch = resources.allocate(x.arithmetic, select(copied, height * stride, 0))
@@ -65,7 +73,8 @@ def float_slabs(
                     else:
                         for row in loop(chunk):
                             _copy(out + row * stride, _row(x, depth, wanted, first + start, row), depth)
-        yield Slab(first, count, Lines(scratch.where(copied, x), select(copied, stride, depth)))
+        lines = Lines(scratch.where(copied, x), select(copied, stride, depth))
+        yield Slab(first, count, _Listed(lines, wanted.numbers.where(~copied, Pointer(None))))
 
 
 def rounded_slabs(

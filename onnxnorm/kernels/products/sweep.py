@@ -51,8 +51,12 @@ class Left(NamedTuple):
     """What the integers of each row count."""
     terms: Pointer | None = None
     """What the paired steps add for each row."""
+    places: Pointer | None = None
+    """Where each row is among the words, counted in strides."""
 
     def below(self, row: Value) -> "Left":
+        if self.places is not None:
+            return self._replace(places=self.places + row)
         steps, terms = (None if each is None else each + row for each in (self.steps, self.terms))
         return Left(self.words + row * self.stride, self.stride, steps, terms)
 
@@ -237,7 +241,8 @@ def _start(kernel: MicroKernel, left: Left, row: int, rows: Value | None) -> Poi
     if kernel.rounds:
         return left.words + row * left.stride
     # Unless they are opaque, each step would derive one pointer from the last.
-    return (left.words + (row if rows is None else minimum(rows - 1, row)) * left.stride).opaque()
+    index = lift(row) if rows is None else minimum(rows - 1, row)
+    return (left.words + (index if left.places is None else left.places[index]) * left.stride).opaque()
 
 
 def _as_floats(tile: Tile, left: Left, right: Right) -> Tile:
