@@ -11,12 +11,13 @@ import re
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-SECTIONS = ("norms", "linear", "functions", "models", "decoder")
-PEERS = ("openvino", "torch", "onnxruntime-genai", "llama-cpp-python")
+SECTIONS = ("norms", "linear", "functions", "models", "padded", "decoder")
+PEERS = ("openvino", "torch", "ctranslate2", "onnxruntime-genai", "llama-cpp-python")
 
 # onnxruntime has no such switch.
 HELD_TO_AVX2 = {
     "ATEN_CPU_CAPABILITY": "avx2",
+    "CT2_FORCE_CPU_ISA": "AVX2",
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
     "ONEDNN_MAX_CPU_ISA": "AVX2",
     "OPENBLAS_CORETYPE": "Haswell",

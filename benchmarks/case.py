@@ -12,6 +12,7 @@ from onnxnorm.bench.timing import Ratio
 STOCK, OURS, FAST = "onnxruntime", "onnxnorm", "onnxnorm fast"
 OPENVINO, OPENVINO_BF16, TORCH, NUMPY = "OpenVINO", "OpenVINO bf16", "PyTorch", "NumPy"
 GENAI, LLAMA_CPP = "onnxruntime-genai", "llama.cpp bf16"
+CT2, ONE_BY_ONE = "CTranslate2", "onnxnorm, one by one"
 COPY = "copy"
 VS_PEER, VS_BF16, VS_COPY, OF_PEAK = "vs best peer", "fast vs bf16", "time / copy", "of FMA peak"
 
@@ -35,6 +36,8 @@ class Work:
     calls: Callable[[int], Calls]
     """Makes the contenders for a thread count."""
     flops: int = 0
+    compared: Callable[[np.ndarray], np.ndarray] = np.asarray
+    """The part of a result that counts."""
 
 
 class Case(NamedTuple):

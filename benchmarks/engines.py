@@ -30,10 +30,14 @@ def write_graph(body: str, feeds: Arrays, constants: Arrays, rank: int, setting:
     return path
 
 
-def engines(path: Path, feeds: Arrays, setting: Setting, *, products: bool) -> Callable[[int], Calls]:
+def engines(
+    path: Path, feeds: Arrays, setting: Setting, *, products: bool, skip_padding: bool = False
+) -> Callable[[int], Calls]:
     """Converts the model once, for any thread count. Only a model with `products` gains from 16 bits."""
     labels = {"converted": OURS, "fast": FAST}
-    converted = {labels[c.label]: c for c in conversions(path, setting.scratch, lambda step: None)}
+    converted = {
+        labels[c.label]: c for c in conversions(path, setting.scratch, skip_padding, [], lambda step: None)
+    }
     precisions = {OPENVINO: "f32"} | ({OPENVINO_BF16: "bf16"} if products and setting.bf16 else {})
 
     def calls(threads: int) -> Calls:

@@ -7,15 +7,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from onnxnorm.bench.machine import cpu_name, versions
 from onnxnorm.bench.timing import race
 from onnxnorm.runtime import compiled, plugin
 from onnxnorm.trials.comparison import relative_error
 
-from . import decoder, functions, linear, models, norms
-from .case import COPY, OPENVINO, OPENVINO_BF16, TORCH, VS_BF16, Case, Measurement, Row, Setting
+from . import decoder, functions, linear, models, norms, padded
+from .case import COPY, CT2, OPENVINO, OPENVINO_BF16, TORCH, VS_BF16, Case, Measurement, Row, Setting, Work
 from .engines import openvino_has_bf16
 from .page import write_page
 from .peak import fma_peak
@@ -26,9 +24,10 @@ SECTIONS = {
     "linear": linear.SECTIONS,
     "functions": functions.SECTIONS,
     "models": models.SECTIONS,
+    "padded": (padded.SECTION,),
     "decoder": (decoder.SECTION,),
 }
-PEER_OF = {OPENVINO: "openvino", TORCH: "torch"} | {
+PEER_OF = {OPENVINO: "openvino", TORCH: "torch", CT2: "ctranslate2"} | {
     label: peer for label, (peer, *_) in decoder.PEERS.items()
 }
 LEGEND = (
@@ -92,7 +91,7 @@ def measure(case: Case, setting: Setting, counts: Sequence[int], budget: float) 
     work = case.prepare(setting)
     for threads in counts:
         calls = work.calls(threads)
-        errors = {label: error_of(call(), work.expected) for label, call in calls.items() if label != COPY}
+        errors = {label: error_of(call(), work) for label, call in calls.items() if label != COPY}
         timings = race(calls, budget)
         del calls  # before the next thread count's sessions are made
         baseline = next(iter(timings.values()))
@@ -104,6 +103,7 @@ def measure(case: Case, setting: Setting, counts: Sequence[int], budget: float) 
         yield Row(case.name, threads, measurements, work.flops / (peak * 1e9 * threads))
 
 
-def error_of(result: Any, expected: np.ndarray) -> float:
-    actual = np.asarray(result if hasattr(result, "shape") else result[0])
+def error_of(result: Any, work: Work) -> float:
+    actual = work.compared(result if hasattr(result, "shape") else result[0])
+    expected = work.compared(work.expected)
     return relative_error(expected, actual) if actual.shape == expected.shape else math.inf

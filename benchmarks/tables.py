@@ -8,6 +8,7 @@ from onnxnorm.support.text import significant
 
 from .case import (
     COPY,
+    CT2,
     FAST,
     NUMPY,
     OF_PEAK,
@@ -23,7 +24,7 @@ from .case import (
     Row,
 )
 
-_FULL_PRECISION_PEERS = (STOCK, OPENVINO, TORCH, NUMPY)
+_FULL_PRECISION_PEERS = (STOCK, OPENVINO, TORCH, NUMPY, CT2)
 
 
 class Table:

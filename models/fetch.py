@@ -1,6 +1,6 @@
 """Fetches or exports the real models that the benchmarks use. Needs `pip install ".[models]"`.
 
-python models/fetch.py                      # all but the decoders, into models/real/
+python models/fetch.py                      # those that need no more packages, into models/real/
 python models/fetch.py minilm resnet18
 """
 
@@ -58,6 +58,17 @@ def tokens(length: int = 8) -> torch.Tensor:
 def distilgpt2(path: Path) -> None:
     model = transformers.GPT2LMHeadModel.from_pretrained("distilbert/distilgpt2", use_cache=False)
     export_transformer(model, path, "logits", input_ids=(tokens(), TEXT), attention_mask=(tokens(), TEXT))
+
+
+def export_encoder(repository: str, kind: type, output: str, path: Path) -> None:
+    inputs = {name: (tokens(), TEXT) for name in ("input_ids", "attention_mask", "token_type_ids")}
+    export_transformer(kind.from_pretrained(repository), path, output, **inputs)
+
+
+def minilm_for_ctranslate2(folder: Path) -> None:
+    from ctranslate2.converters import TransformersConverter
+
+    TransformersConverter("sentence-transformers/all-MiniLM-L6-v2").convert(str(folder))
 
 
 def t5_small(path: Path) -> None:
@@ -175,16 +186,26 @@ def smollm2_for_llama_cpp(path: Path) -> None:
 
 
 # They need more packages, so they are made only when named.
-DECODERS: dict[str, Callable[[Path], None]] = {
+ON_REQUEST: dict[str, Callable[[Path], None]] = {
     "smollm2": smollm2_for_optimum,
     "smollm2-genai": smollm2_for_genai,
     "smollm2.gguf": smollm2_for_llama_cpp,
+    "minilm-ct2": minilm_for_ctranslate2,
 }
 MODELS: dict[str, Callable[[Path], None]] = {
     "minilm": partial(download, "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
     "minilm-int8": partial(download, "Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
     "piper": partial(download, "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
     "kokoro": partial(download, "onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
+    "reranker": partial(
+        export_encoder,
+        "cross-encoder/ms-marco-MiniLM-L6-v2",
+        transformers.BertForSequenceClassification,
+        "logits",
+    ),
+    "bert-base": partial(
+        export_encoder, "google-bert/bert-base-uncased", transformers.BertModel, "last_hidden_state"
+    ),
     "distilgpt2": distilgpt2,
     "dinov2-small": dinov2_small,
     "convnext-tiny": convnext_tiny,
@@ -200,13 +221,13 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: {', '.join(MODELS)}")
     parser.add_argument("--into", type=Path, default=Path(__file__).parent / "real", metavar="FOLDER")
     arguments = parser.parse_args()
-    makers = MODELS | DECODERS
+    makers = MODELS | ON_REQUEST
     if unknown := set(arguments.names) - set(makers):
         parser.error(f"no model is called {', '.join(sorted(unknown))}; choose from {', '.join(makers)}")
 
     arguments.into.mkdir(parents=True, exist_ok=True)
     for name in arguments.names or MODELS:
-        path = arguments.into / (name if name in DECODERS else f"{name}.onnx")
+        path = arguments.into / (name if name in ON_REQUEST else f"{name}.onnx")
         if not path.exists():
             unfinished = path.with_suffix(".part")
             makers[name](unfinished)

@@ -13,6 +13,7 @@ from onnxnorm.cli import main
 
 SAMPLES = Path(__file__).parents[2] / "models"
 ENCODER = SAMPLES / "encoder.onnx"
+FAMILIES = Path(__file__).parents[1] / "families"
 
 
 @pytest.fixture
@@ -158,3 +159,25 @@ def test_explain_groups_like_reasons_and_names_the_branch(run):
     onnx.save(onnx.parser.parse_model(text), "model.onnx")
     _, printed, _ = run("convert", "model.onnx", "-o", "new.onnx", "--explain")
     assert "Left p0, p1, p2 and 2 more in choice/then_branch (linear): its weights have rank 3" in printed
+
+
+def test_convert_speaks_of_padding(run):
+    encoder, classifier = (
+        FAMILIES / f"{name}.onnx" for name in ("t5-encoder-optimum-eager", "bert-optimum-sdpa")
+    )
+    assert "With --skip-padding" in run("convert", encoder, "-o", "a.onnx", "--no-verify")[1]
+    status, out, _ = run("convert", encoder, "-o", "a.onnx", "--skip-padding")
+    assert status == 0 and "The padded positions of last_hidden_state are 0." in out and "Verified" in out
+    assert run("verify", encoder, "a.onnx")[0] == 0
+    status, out, _ = run("convert", classifier, "-o", "b.onnx", "--skip-padding", "--no-verify")
+    assert status == 0 and "15 nodes skip" in out and "--skip-padding does not apply: no output" in out
+
+
+def test_bench_generates_a_padded_batch(run, timed):
+    timed(3, 1, 1)
+    options = ["--dim", "batch_size=16", "--padding", "0.58", "--skip-padding", "--json", "-"]
+    status, out, _ = run("bench", FAMILIES / "t5-encoder-optimum-eager.onnx", *options)
+    original, converted, *_ = json.loads(out)["results"]
+    assert status == 0 and original["padding"] == pytest.approx(0.58, abs=0.01) and converted["error"] < 1e-5
+    assert "below 1" in run("bench", ENCODER, "--padding", "58")[2]
+    assert "needs a generated mask" in run("bench", SAMPLES / "conv_block.onnx", "--padding", "0.5")[2]

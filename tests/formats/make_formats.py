@@ -72,6 +72,16 @@ MODELS = {
         """k = Transpose<perm = [0, 2, 1]>(x)  s = MatMul(x, k)  t = Tanh(s)  b = Add(t, bias)
            keep = Less(bias, fill)  m = Where(keep, b, fill)  p = Softmax(m)  y = MatMul(p, x)""",
     ),
+    "dead_rows": (
+        "full",
+        {"x": [2, 6, 16], "y": [2, 16], "w": [16, 16], "gain": [16]},
+        """first = Constant<value_int = 0>()  hidden = Constant<value_float = -1e30>()
+           zero = Sub(hidden, hidden)  turned = Transpose<perm = [0, 2, 1]>(x)
+           level = ReduceMean<axes = [1]>(turned)  real = Less(level, zero)  term = Where(real, zero, hidden)
+           n = LayerNormalization(x, gain)  q = MatMul(n, w)  k = Transpose<perm = [0, 2, 1]>(q)
+           s = MatMul(q, k)  m = Add(s, term)  p = Softmax(m)  a = MatMul(p, q)
+           y = Gather<axis = 1>(a, first)""",
+    ),
     "layer_norm": (
         "full",
         {"x": [2, 5, 3], "y": [2, 5, 3], "scale": [5], "bias": [5]},

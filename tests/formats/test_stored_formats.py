@@ -25,6 +25,7 @@ FORMATS = {
     "gated": ("gated", 1, 1e-6),
     "rotary": ("op", "Rotary", 1e-6),
     "capped_attention": ("softcap", 1.0, 1e-6),
+    "dead_rows": ("revision", 3, 1e-6),
 }
 every_format = pytest.mark.parametrize("name", FORMATS)
 
@@ -63,5 +64,7 @@ def test_stock_onnxruntime_runs_it(name):
 @every_format
 def test_it_can_be_restored(name, tmp_path):
     ours = [node for node in load(name).graph.node if node.domain]
-    assert restore(FOLDER / f"{name}.onnx", tmp_path / "restored.onnx") == len(ours)
+    assert restore(FOLDER / f"{name}.onnx", tmp_path / "restored.onnx") == sum(
+        it.op_type != "AttendedKeys" for it in ours
+    )
     assert_original_result(name, tmp_path / "restored.onnx")

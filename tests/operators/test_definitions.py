@@ -167,7 +167,7 @@ def test_add_node_joins_what_the_graph_already_mentions():
         ("LayerNorm", ["z"], ["y"], {}, "no value named 'z'"),
         ("LayerNorm", ["x"], ["x"], {}, "already has a value named 'x'"),
         ("LayerNorm", ["x"], [], {}, "the output Y is absent"),
-        ("LayerNorm", ["x"] * 5, ["y"], {}, "5 inputs, expected at most 4"),
+        ("LayerNorm", ["x"] * 6, ["y"], {}, "6 inputs, expected at most 5"),
         ("LayerNorm", ["x", "wide"], ["y"], {}, "float32 and float64"),
         ("XWPlusB", ["x"], ["y"], {}, "the input W is absent"),
     ],

@@ -35,7 +35,7 @@ FAULTY_ATTRIBUTES = [
     ("LayerNorm", [X], {"group": 2.0}, "group", "int"),
     ("LayerNorm", [X], {"axis": 1.0}, "axis", "int"),
     ("LayerNorm", [X], {"activation": "swish"}, "swish", "gelu_tanh"),
-    ("LayerNorm", [X], {"revision": 2}, "revision is 2", "1"),
+    ("LayerNorm", [X], {"revision": 4}, "revision is 4", "3"),
     ("LayerNormGrad", [X, X], {"axis": [-4]}, "-4", "-3 to 2"),
     ("XWPlusB", [X, ones(8, 3)], {"activation": "tanh"}, "tanh", "relu"),
     ("XWPlusB", [X, ones(8, 3)], {"weights_format": 9}, "weights_format is 9", "0"),

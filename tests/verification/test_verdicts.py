@@ -145,7 +145,8 @@ def test_a_quantised_model_is_said_to_amplify_rounding(paths):
 
 def ignore_the_mask(model):
     for node in model.graph.node:
-        del node.input[3 : 4 * (node.op_type == "Attention")]
+        if node.op_type == "Attention":
+            del node.input[3:]
 
 
 def swap_the_caches(model):

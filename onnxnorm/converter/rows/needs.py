@@ -199,7 +199,7 @@ class Needs:
 
 
 def terms_of(attention: ir.Node) -> Terms:
-    return tuple(attention.inputs[3:7]), attribute(attention, "floor")
+    return (*attention.inputs, *[None] * 4)[3:7], attribute(attention, "floor")
 
 
 def _joint(a: Need, b: Need) -> Need:

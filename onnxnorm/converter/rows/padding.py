@@ -47,6 +47,8 @@ def padded_outputs(survey: Survey) -> dict[ir.Value, ir.Node]:
         alone = Needs(survey, {output: origin}, others=False)
         if own := next((it for it in reversed(masked) if _has_rows_of(origin, it, alone)), None):
             found[output] = own
+    if not found and not any(map(Needs(survey, {}, others=False).attends_to_itself, masked)):
+        raise Refused("its masks are for a cache or another sequence, not for the outputs' positions")
     if not found:
         raise Refused("no output has a row for each position of a masked self-attention")
     together = Needs(survey, {output: candidates[output] for output in found})
