@@ -63,7 +63,11 @@ class _Tidier:
             return not is_random(node) and not any(v.uses() or v.is_graph_output() for v in node.outputs[1:])
         if op(node) in ("Cast", "CastLike"):
             return self._facts[node.inputs[0]].dtype == (self._facts[node.outputs[0]].dtype or "unknown")
-        return op(node) == "Identity" and self._facts[node.inputs[0]].dtype is not None
+        return (
+            op(node) in ("Identity", "Concat")
+            and len(node.inputs) == 1
+            and self._facts[node.inputs[0]].dtype is not None
+        )
 
     def _is_of_sizes(self, value: ir.Value | None) -> bool:
         """Whether it holds integers that can be had without its producer. Floats might round otherwise."""

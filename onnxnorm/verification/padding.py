@@ -24,13 +24,14 @@ class Padding:
         return outputs | {name: blanked(np.asarray(outputs[name]), flags) for name, flags in real.items()}
 
     def _real(self, feeds: Feeds) -> dict[str, np.ndarray]:
-        """The model's own word is not taken against that of a single, plain mask."""
+        """The model's own word is not taken against padding on the right, which all models read alike."""
         try:
             found = Excerpt(self._model, feeds, list(dict.fromkeys(self.flags.values()))).run(feeds)
         except RunError as error:
             raise MismatchError(f"the converted model fails where the original runs: {error}") from error
         real = {name: np.asarray(found[flags.name or ""]) != 0 for name, flags in self.flags.items()}
         masks = [mask != 0 for mask in masks_in(feeds).values() if mask.dtype.kind in "iu"]
+        masks = [mask & (mask[:, 1:] <= mask[:, :-1]).all(axis=1, keepdims=True) for mask in masks]
         return {
             name: flags | masks[0].reshape(flags.shape)
             if len(masks) == 1 and masks[0].shape == flags.shape[:2]

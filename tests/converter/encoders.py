@@ -24,6 +24,9 @@ HEADS = {
     "mean": f"""{_WEIGHTS}  full = Shape(h)  wide = Expand(weights, full)  kept = Mul(h, wide)
         y = ReduceSum(kept, axis1)""",
     "product": "f = Cast<to = 1>(mask)  weights = Unsqueeze(f, axis1)  y = MatMul(weights, h)",
+    "einsum": 'f = Cast<to = 1>(mask)  y = Einsum<equation = "bsd,bs->bd">(h, f)',
+    "unscaled": f"""{_WEIGHTS}  ones = Constant<value_floats = [1.0]>()  bare = LayerNormalization(h, ones)
+        kept = Mul(bare, weights)  y = ReduceSum(kept, axis1)""",
     "max": f"""{_WEIGHTS}  full = Shape(h)  wide = Expand(weights, full)  gone = Equal(wide, zero)
         kept = Where(gone, low, h)  y = ReduceMax(kept, axis1)""",
     "elements": f"""{_LAST}  cell = Unsqueeze(last, axis2)  at = Expand(cell, one_row)
@@ -91,7 +94,7 @@ def encoder(
     return proto
 
 
-RANKS = {"first": 2, "nd": 2, "flat": 2}
+RANKS = {"first": 2, "nd": 2, "einsum": 2, "flat": 2}
 
 
 def batch(*rows, length=None):

@@ -27,7 +27,7 @@ def computed(proto, name, feed):
 def test_pooled_outputs_stay_the_same(head, mask):
     feeds = [MIXED, UNPADDED] + [WITH_NO_TEXT] * (head != "flat")
     converted = checked(encoder(head, mask), *feeds)
-    assert converted.report.skipping.nodes == 13
+    assert converted.report.skipping.nodes == 13 + (head == "unscaled")
     assert not computed(converted.proto, "g1", MIXED).all()
 
 

@@ -136,6 +136,7 @@ _OPERATIONS = {
     "ConstantOfShape": lambda node, *_: _value_of_constant_of_shape(node),
     "Greater": _plain(np.greater),
     "Less": _plain(np.less),
+    "Mod": lambda node, inputs, a, b: (np.fmod if attribute(node, "fmod") else np.mod)(a, b),
     "Not": _plain(np.logical_not),
     "Pow": _plain(np.power),
     "Range": _plain(np.arange),

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from ...ops.schema import MAX_RANK
 from ..activations import activation_of
-from ..analysis.fact import holds, known, permutation
+from ..analysis.fact import FLOATS, RESHAPES, holds, known, permutation
 from ..analysis.rounding import cancels, is_moderate, representable
 from ..analysis.sizes import Shape, alike, fits, is_static, may_fit
 from ..editor import Editor
@@ -68,9 +68,17 @@ def _affine(norm: Norm, editor: Editor) -> Norm | None:
         # With side outputs the node stays where it is, and a value computed later would come too late.
         if norm.side_outputs and isinstance(step.operand, ir.Value):
             continue
+        if isinstance(step.operand, ir.Value) and _is_mask(step.operand, editor):
+            continue
         if grown := absorb(norm, step.operand, step.shape):
             return replace(grown, output=step.output)
     return None
+
+
+def _is_mask(operand: ir.Value, editor: Editor) -> bool:
+    """Its product stays, as it tells which rows are needed."""
+    sources = editor.upstream(operand, (*RESHAPES, "Cast", "Expand"))
+    return any(editor.facts[each].dtype not in FLOATS for each in sources)
 
 
 def _activation(norm: Norm, editor: Editor) -> Norm | None:

@@ -41,7 +41,9 @@ def origins(node: ir.Node, survey: Survey) -> Iterator[Origin]:
         elif name == "Where" and port:
             found = _masked(port, shape, known(node.inputs[0]), survey, finite=False, inverted=port == 2)
         elif name == "MatMul" and port:
-            found = _weighted(shape, known(node.inputs[0]), survey)
+            found = _weighted(port, shape, known(node.inputs[0]), (shape[0], 1, shape[1]), survey)
+        elif name == "Einsum" and _weighs_rows(node, port):
+            found = _weighted(port, shape, known(node.inputs[1 - port]), shape[:2], survey)
         elif name in ("Gather", "GatherElements", "GatherND", "Slice") and not port:
             found = _picked(node, shape, survey)
         if found and found.sizes[1] != 1:
@@ -69,15 +71,19 @@ def _masked(
     return Origin(port, mark, leading(shape), (mask,), shape[:2], finite)
 
 
-def _weighted(shape: Shape, weights: ir.Value, survey: Survey) -> Origin | None:
+def _weighs_rows(einsum: ir.Node, port: int) -> bool:
+    operands = attribute(einsum, "equation").replace(" ", "").partition("->")[0].split(",")
+    return len(operands) == 2 and operands[port][:2] == operands[1 - port]
+
+
+def _weighted(port: int, shape: Shape, weights: ir.Value, wanted: Shape, survey: Survey) -> Origin | None:
     """Pooling as a product with one row of weights for each sample."""
-    if (
-        len(shape) != 3
-        or survey.facts[weights].shape != (shape[0], 1, shape[1])
-        or not survey.may_be_mask(weights)
-    ):
+    own = survey.facts[weights].shape or ()
+    if len(shape) != 3 or own != wanted or not survey.may_be_mask(weights):
         return None
-    return Origin(1, Masked(weights, 3, 3), leading(shape), (weights,), shape[:2], finite=True)
+    return Origin(
+        port, Masked(weights, len(own), len(own)), leading(shape), (weights,), shape[:2], finite=True
+    )
 
 
 def _picked(node: ir.Node, shape: Shape, survey: Survey) -> Origin | None:
