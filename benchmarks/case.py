@@ -9,7 +9,8 @@ import numpy as np
 
 from onnxnorm.bench.timing import Ratio
 
-STOCK, OURS, FAST = "onnxruntime", "onnxnorm", "onnxnorm fast"
+STOCK, OURS, FAST, INT8 = "onnxruntime", "onnxnorm", "onnxnorm fast", "onnxnorm int8"
+STOCK_INT8, CT2_INT8 = "onnxruntime int8", "CTranslate2 int8"
 OPENVINO, OPENVINO_BF16, TORCH, NUMPY = "OpenVINO", "OpenVINO bf16", "PyTorch", "NumPy"
 GENAI, LLAMA_CPP = "onnxruntime-genai", "llama.cpp bf16"
 CT2, ONE_BY_ONE = "CTranslate2", "onnxnorm, one by one"

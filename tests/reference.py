@@ -118,10 +118,22 @@ def layer_norm_grad(
     )
 
 
+def rotation(depth):
+    """Two rows mix if they are in one piece: a block of 256, or a power of two of the rest."""
+    row, column = np.indices((depth, depth))
+    size = np.minimum(256, 2 ** np.floor(np.log2(row ^ depth)).astype(int))
+    odd = np.bitwise_count(row & column & size - 1).astype(int) % 2
+    return np.where(row // size == column // size, 1.0 - 2 * odd, 0)
+
+
 def weights(w, w_scale=None, x_scale=None, weights_format=0, weights_shape=None):
     """`[K, N]`, element by element as the manual defines each format."""
     if weights_format < 2:
         return wide(w).T if weights_format else wide(w)
+    if weights_format == 7:
+        k, n = np.indices((len(x_scale), weights_shape[1]))
+        stored = wide(w)[n // 16, k // 4, n % 16, k % 4] * w_scale[n // 16, k // 256 * 2, n % 16]
+        return (wide(x_scale)[:, None] * (rotation(len(x_scale)) @ stored))[: weights_shape[0]]
     k, n = np.indices(weights_shape)
     if w.dtype != np.int16:
         return wide(w)[n // 16, k, n % 16] * (1 if w_scale is None else wide(w_scale))

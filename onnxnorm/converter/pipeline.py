@@ -13,9 +13,11 @@ from ..support.errors import OnnxNormError
 from .accounts import left_over, outlook
 from .attention import find_attentions, may_attend
 from .declarations import declare
+from .dequantizing import dequantize
 from .editor import Editor, Splice, label
 from .functions import check_nesting, inline_where_useful
 from .linear import find_linears
+from .linear.narrowing import Narrowing
 from .norms import find_norms
 from .piece import Finding, Objection
 from .reduce_dot import find_dots
@@ -34,17 +36,19 @@ def rewrite(
     skip_padding: bool = False,
     only: Collection[str] = (),
     skip: Collection[str] = (),
+    wide: Collection[str] = (),
     progress: Callable[[str], None] | None = None,
 ) -> Report:
     """Converts `model` in place. One with nothing to replace stays as it is.
 
-    `only` and `skip` take kinds and node names. `progress` is told each stage as it begins. Weights are
-    packed when they are read, so the model's external data must stay in place until it has been saved.
+    `only` and `skip` take kinds and node names, and `wide` the layers that keep 16 bits at int8. `progress`
+    is told each stage as it begins. Weights are packed when they are read, so
+    the model's external data must stay in place until it has been saved.
     """
     if precision not in PRECISIONS:
         raise OnnxNormError(f"precision is {precision!r}, expected one of {', '.join(PRECISIONS)}")
     check_nesting(model)
-    options = _Options(precision, _names(only), _names(skip))
+    options = _Options(precision, _names(only), _names(skip), _names(wide))
     known = {*KINDS, DEAD_ROWS, *map(label, all_nodes(model))}
 
     def replaced_in(trial: ir.Model) -> list[ir.Node]:
@@ -58,6 +62,8 @@ def rewrite(
             f"{unknown[0]!r} is neither a node of the model nor one of {', '.join([*KINDS, DEAD_ROWS])}"
         )
 
+    if precision == "int8":
+        dequantize(model, lambda node: options.selects("linear", label(node)))
     if (is_outdated(model) or has_float16(model)) and replaced_in(model.clone()):
         upgrade(model)
         widen(model)
@@ -84,6 +90,7 @@ class _Options:
     precision: str
     only: frozenset[str]
     skip: frozenset[str]
+    wide: frozenset[str]
 
     def selects(self, kind: str, node: str) -> bool:
         return (not self.only or bool(self.only & {kind, node})) and not self.skip & {kind, node}
@@ -95,17 +102,14 @@ def _names(given: Collection[str]) -> frozenset[str]:
 
 def _findings(editor: Editor, options: _Options, progress: Callable[[str], None]) -> Iterator[Finding]:
     progress("Replacing attention")
-    yield from find_attentions(editor, options.precision)
+    yield from find_attentions(editor, "full" if options.precision == "full" else "fast")
     yield from find_rotaries(editor)
     if editor.admit_new_nodes():
         tidy(editor)
     # Linear layers go before norms, as a residual is cheaper in their epilogue than in a norm's prologue.
     progress("Replacing linear layers")
-    yield from find_linears(
-        editor,
-        fast=options.precision == "fast",
-        is_wanted=lambda node: options.selects("linear", label(node)),
-    )
+    narrowing = Narrowing(editor, options.precision, options.wide)
+    yield from find_linears(editor, narrowing, lambda node: options.selects("linear", label(node)))
     progress("Replacing norms")
     yield from find_norms(editor)
     yield from find_dots(editor)

@@ -23,6 +23,17 @@ from .dtypes import (
     DType,
 )
 from .functions import Pool, call, define, external, leave, libc, parallel, subroutine
+from .integers import (
+    add_halves,
+    as_bytes,
+    broadcast_pair,
+    byte_offset,
+    byte_pairs,
+    dot_pairs,
+    dot_quads,
+    narrowed,
+    nearest_integers,
+)
 from .loader import load
 from .memory import (
     CACHE_LINE,
@@ -39,12 +50,9 @@ from .memory import (
 from .program import Program, current_target
 from .simd import (
     Lanes,
-    broadcast_pair,
     covering,
-    dot_pairs,
     lane_numbers,
     lanes_of,
-    narrowed,
     totals,
     transpose,
     vectors,
@@ -81,8 +89,12 @@ __all__ = [
     "Target",
     "Value",
     "Variable",
+    "add_halves",
+    "as_bytes",
     "branch",
     "broadcast_pair",
+    "byte_offset",
+    "byte_pairs",
     "call",
     "cases",
     "ceil_div",
@@ -94,6 +106,7 @@ __all__ = [
     "current_target",
     "define",
     "dot_pairs",
+    "dot_quads",
     "external",
     "groups",
     "lane_numbers",
@@ -107,6 +120,7 @@ __all__ = [
     "maximum",
     "minimum",
     "narrowed",
+    "nearest_integers",
     "parallel",
     "round_up",
     "select",

@@ -1,5 +1,6 @@
 """Code that finds out which target the CPU it runs on can execute."""
 
+import sys
 from collections.abc import Sequence
 from functools import cache, reduce
 from operator import and_
@@ -7,9 +8,10 @@ from operator import and_
 from llvmlite import ir
 
 from .control import choose
-from .dtypes import INT32, UINT32
+from .dtypes import INT32, INT64, UINT32
+from .functions import libc
 from .program import builder
-from .targets import Target
+from .targets import HWCAP, HWCAP_DOTPROD, Target, host_architecture
 from .values import Value, lift, select
 
 _EAX, _EBX, _ECX, _EDX = range(4)
@@ -35,8 +37,10 @@ _X86 = {
 def best_of(targets: Sequence[Target]) -> Value:
     """The position of the first target that the CPU can execute. Every CPU can execute the last."""
     best = lift(len(targets) - 1)
-    if len(targets) == 1:
-        return best
+    if targets[0].architecture == "aarch64":
+        on_linux = not (sys.platform == "darwin" and host_architecture() == "aarch64")
+        has_dot = (libc("getauxval", INT64, HWCAP) & HWCAP_DOTPROD) != 0 if on_linux else lift(True)
+        return select(has_dot, 0, best)
     cpuid = cache(lambda leaf, sub_leaf: _instruction("cpuid", "{ax},{cx}", leaf, sub_leaf))
     can_ask = (cpuid(1, 0)[_ECX] >> 27 & 1) == 1
     saved = choose(can_ask, lambda: _instruction("xgetbv", "{cx}", 0)[_EAX], lambda: lift(0, INT32))

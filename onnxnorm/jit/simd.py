@@ -7,9 +7,9 @@ from typing import NamedTuple
 from llvmlite import ir
 
 from .control import branch, loop, when
-from .dtypes import INT16, INT32, INT64, UINT16, DType
+from .dtypes import INT32, DType
 from .memory import Pointer
-from .program import call_named, current_target
+from .program import current_target
 from .values import Number, Value, lift, llvm_type, minimum, select
 
 
@@ -116,42 +116,3 @@ def _exchange(first: Value, second: Value, distance: int) -> tuple[Value, Value]
     upper = [size + lane - distance if lane & distance else lane for lane in range(size)]
     lower = [size + lane if lane & distance else lane + distance for lane in range(size)]
     return first.shuffle(upper, second), first.shuffle(lower, second)
-
-
-def dot_pairs(total: Value, left: Value, right: Value) -> Value:
-    """Adds to each int32 lane of `total` the dot product of its two int16 in `left` and in `right`."""
-    target, bits, kind = current_target(), 32 * total.lanes, total.node.type
-    if target.architecture == "aarch64":
-        for half in (0, 1):
-            factors = [(each >> 16 * half).to(INT16).node for each in (left, right)]
-            total += Value(call_named("llvm.aarch64.neon.smull.v4i32", kind, factors))
-        return total
-    if bits == 512 and "avx512bw" not in target.features:  # so that any CPU can test the widest tiles
-        low, high = (
-            dot_pairs(*(each.shuffle(range(start, start + 8)) for each in (total, left, right)))
-            for start in (0, 8)
-        )
-        return low.shuffle(range(16), high)
-    nodes = [each.view(INT16).node for each in (left, right)]
-    if {"avx512vnni", "avxvnni"} & set(target.features):
-        return Value(call_named(f"llvm.x86.avx512.vpdpwssd.{bits}", kind, [total.node, *nodes]))
-    name = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}[bits]
-    return total + Value(call_named(f"llvm.x86.{name}", kind, nodes))
-
-
-def broadcast_pair(pair: Pointer, lanes: int) -> Value:
-    """Two int16 in every int32 lane. NEON multiplies by one int16 for nothing, if it is loaded as that."""
-    if current_target().architecture != "aarch64":
-        return lift(pair[0], lanes=lanes)
-    low, high = (lift(pair.view(UINT16)[half], lanes=lanes).to(INT32) for half in (0, 1))
-    return low | high << 16
-
-
-def narrowed(low: Value, high: Value) -> Value:
-    """Two vectors of int32 that fit an int16, as one vector of those."""
-    lanes = low.lanes
-    if current_target().architecture != "x86_64" or "avx512bw" in current_target().features or lanes > 8:
-        return low.shuffle(range(2 * lanes), high).to(INT16)
-    name = "llvm.x86.avx2.packssdw" if lanes == 8 else "llvm.x86.sse2.packssdw.128"
-    packed = Value(call_named(name, llvm_type(INT16, 2 * lanes), [low.node, high.node]))
-    return packed if lanes == 4 else packed.view(INT64).shuffle([0, 2, 1, 3]).view(INT16)

@@ -1,5 +1,7 @@
 """The CPUs that code is generated for."""
 
+import ctypes
+import sys
 from functools import cache
 from typing import NamedTuple
 
@@ -24,6 +26,8 @@ class Target(NamedTuple):
         return "f16c" in self.features or "neon" in self.features
 
 
+HWCAP, HWCAP_DOTPROD = 16, 1 << 20
+"""Linux lists the dot-product instructions in its auxiliary vector. All of Apple's CPUs have them."""
 _AVX2 = ("avx2", "fma", "f16c", "bmi2")
 _AVX512 = (*_AVX2, "avx512f", "avx512vl", "avx512bw", "avx512dq")
 
@@ -39,6 +43,7 @@ TARGETS = {
         Target("avx2vnni", "x86_64", (*_AVX2, "avxvnni"), 32, "avx2"),
         Target("avx2", "x86_64", _AVX2, 32),
         Target("generic", "x86_64", (), 16),
+        Target("neondot", "aarch64", ("neon", "dotprod"), 16, "neon"),
         Target("neon", "aarch64", ("neon",), 16),
     )
 }
@@ -59,6 +64,10 @@ def host_targets() -> tuple[Target, ...]:
         return ()
     # Every aarch64 CPU has NEON, though LLVM does not list it on all systems.
     present = {"neon"} | {name for name, has in llvm.get_host_cpu_features().items() if has}
+    if host_architecture() == "aarch64" and (
+        sys.platform == "darwin" or ctypes.CDLL(None).getauxval(HWCAP) & HWCAP_DOTPROD
+    ):
+        present.add("dotprod")
     return tuple(
         target
         for target in TARGETS.values()

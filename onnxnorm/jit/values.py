@@ -93,6 +93,15 @@ class Value:
     def __abs__(self) -> Value:
         return self._intrinsic("fabs")
 
+    def times(self, other: Number) -> Value:
+        """A product that is rounded on every CPU, and never fused with an addition."""
+        left, right = _alike(self, other)
+        return Value(builder().fmul(left.node, right.node))
+
+    def signed_shift(self, bits: int) -> Value:
+        """To the right."""
+        return Value(builder().ashr(self.node, lift(bits, self.dtype, self.lanes).node), self.dtype)
+
     def sqrt(self) -> Value:
         return self._intrinsic("sqrt")
 

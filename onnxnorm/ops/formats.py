@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
-from . import packing
+from . import packing, rotation
 from .packing import BLOCK, PANEL
 
 if TYPE_CHECKING:  # running a model needs this module, and must not need onnx
@@ -23,7 +23,7 @@ if TYPE_CHECKING:  # running a model needs this module, and must not need onnx
 Size = TypeVar("Size", int, "Value")
 Stored = Mapping[str, np.ndarray]
 """The tensors that hold a matrix, by port."""
-Products = Literal["floats", "int16", "int15"]
+Products = Literal["floats", "int16", "int15", "int8"]
 """What a micro-kernel multiplies. In int15, the sum of a weight and a feature fits an int16 too."""
 
 
@@ -51,6 +51,10 @@ class Format:
     oldest_opset: int = 9
     is_packed: ClassVar[bool] = False
     """If so, W's shape does not tell K and N, and the attribute `weights_shape` must."""
+
+    @property
+    def precision(self) -> str:
+        return {"floats": "full", "int8": "int8"}.get(self.products, "fast")
 
     def shapes(self, depth: Size, columns: Size) -> dict[str, tuple[Size | int, ...]]:
         """Of each tensor that it has, by port."""
@@ -147,8 +151,18 @@ class Balanced(Rounded):
     def shapes(self, depth: Size, columns: Size) -> dict[str, tuple[Size | int, ...]]:
         return super().shapes(depth, columns) | {"XScale": (depth,)}
 
-    def pack(self, matrix: np.ndarray, factors: np.ndarray | None = None) -> Stored:
-        factors = packing.row_factors(packing.row_lengths(matrix)) if factors is None else factors
+    def magnitudes(self, lengths: np.ndarray) -> np.ndarray:
+        """What rows of those relative lengths are divided by."""
+        return packing.row_factors(lengths)
+
+    def x_scale(self, magnitudes: np.ndarray) -> np.ndarray:
+        return magnitudes
+
+    def pack(self, matrix: np.ndarray) -> Stored:
+        return self.pack_for(matrix, self.x_scale(self.magnitudes(packing.row_lengths(matrix))))
+
+    def pack_for(self, matrix: np.ndarray, factors: np.ndarray) -> Stored:
+        """With that XScale."""
         return {**super().pack(matrix / np.where(factors, factors, 1)[:, None]), "XScale": factors}
 
     def unpack(self, stored: Stored, depth: int, columns: int) -> np.ndarray:
@@ -160,6 +174,51 @@ class Balanced(Rounded):
         )
 
 
+class Rotated(Balanced):
+    """W is panels of int8, four rows at a time, as `rotation` describes.
+
+    WScale has two rows for each block: each column's step, and the sum of its integers.
+    """
+
+    def shapes(self, depth: Size, columns: Size) -> dict[str, tuple[Size | int, ...]]:
+        panels, words = _count(columns, PANEL), _count(depth, rotation.RUN) * (rotation.RUN // 4)
+        return {
+            "W": (panels, words, PANEL, 4),
+            "WScale": (panels, _count(depth, BLOCK) * 2, PANEL),
+            "XScale": (words * 4,),
+        }
+
+    def magnitudes(self, lengths: np.ndarray) -> np.ndarray:
+        return rotation.row_magnitudes(lengths)
+
+    def x_scale(self, magnitudes: np.ndarray) -> np.ndarray:
+        return rotation.feature_factors(magnitudes)
+
+    def pack_for(self, matrix: np.ndarray, factors: np.ndarray) -> Stored:
+        return dict(zip(PORTS, (*rotation.quantize(matrix, factors), factors), strict=True))
+
+    def unpack(self, stored: Stored, depth: int, columns: int) -> np.ndarray:
+        return rotation.dequantize(stored["W"], stored["WScale"], stored["XScale"], depth, columns)
+
+    def unpack_in(self, body: Body, stored: Mapping[str, ir.Value], depth: int, columns: int) -> ir.Value:
+        steps = body.slice(body.Reshape(stored["WScale"], [0, -1, 2 * PANEL]), [0], [PANEL], [2])
+        matrix = Rounded.unpack_in(
+            self, body, {"W": stored["W"], "WScale": steps}, rotation.padded(depth), columns
+        )
+        parts = []
+        for start, stop, size in rotation.pieces(depth):
+            part = body.slice(matrix, [start], [stop])
+            for side, inner in ((size // PANEL, PANEL * columns), (PANEL, columns)):  # a Kronecker product
+                part = body.MatMul(body.array(rotation.hadamard(side)), body.Reshape(part, [-1, side, inner]))
+            parts.append(body.Reshape(part, [-1, columns]))
+        return _cut(
+            body,
+            body.Mul(body.Concat(*parts, axis=0), body.Reshape(stored["XScale"], [-1, 1])),
+            depth,
+            columns,
+        )
+
+
 KN = Format(0, "plain")
 NK = Transposed(1, "transposed")
 PANELS = Panelled(2, "packed")
@@ -167,8 +226,9 @@ INT16 = Rounded(3, "int16", "int16", "int16")
 LOSSLESS = (Panelled(4, "float16", "float16"), Panelled(5, "bfloat16", "bfloat16", oldest_opset=13))
 """The converter stores a float32 matrix in the first of these that holds it exactly."""
 INT15 = Balanced(6, "int15", "int16", "int15")
+INT8 = Rotated(7, "int8", "int8", "int8")
 
-FORMATS = {each.number: each for each in (KN, NK, PANELS, INT16, *LOSSLESS, INT15)}
+FORMATS = {each.number: each for each in (KN, NK, PANELS, INT16, *LOSSLESS, INT15, INT8)}
 
 
 def _count(size: Size, each: int) -> Size:

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from importlib import import_module
 from typing import NamedTuple, TypeAlias
 
-from .formats import FORMATS, INT15, Format
+from .formats import FORMATS, INT8, INT15, Format
 
 DOMAIN = "ai.onnx.contrib"
 DOMAIN_VERSION = 1
@@ -17,7 +17,7 @@ OLDEST_BFLOAT16_OPSET = 13
 
 DTYPES = ("float32", "float64", "float16", "bfloat16")
 ACTIVATIONS = ("none", "relu", "gelu", "gelu_tanh", "silu", "quick_gelu")
-PRECISIONS = ("full", "fast")
+PRECISIONS = ("full", "fast", "int8")
 
 Setting: TypeAlias = int | float | str | tuple[int, ...] | None
 """The value of an attribute. None means unset."""
@@ -204,7 +204,7 @@ EMBEDDING = Operator(
     outputs=(Port("Y"),),
     attributes=(_WEIGHTS_FORMAT, _WEIGHTS_SHAPE, _REVISION),
     dtypes=("float32",),
-    forms=_PACKED_FORMS,
+    forms=tuple(form for form in _PACKED_FORMS if form.weights != INT8),
 )
 XW_PLUS_B_GRAD = Operator(
     "XWPlusBGrad",
@@ -236,7 +236,7 @@ ATTENTION = Operator(
         Attribute("head_axes", tuple),
         Attribute("scale", float, 1.0),
         Attribute("nan_to_zero", int, 0),
-        Attribute("precision", str, "full", PRECISIONS),
+        Attribute("precision", str, "full", PRECISIONS[:2]),
         Attribute("group", int, 1, since=2),
         Attribute("softcap", float, 0.0, since=2),
         Attribute("floor", float, since=2),

@@ -9,6 +9,7 @@ API_VERSION = 24
 INVALID_ARGUMENT = 2
 ELEMENT_TYPES = {
     "float32": 1,
+    "int8": 3,
     "int16": 5,
     "int32": 6,
     "int64": 7,

@@ -18,6 +18,7 @@ WIDTHS = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 48, 63, 64, 65, 80, 12
 DEPTHS = [0, 1, 2, 15, 16, 17, 255, 256, 257, 513]
 # Of the largest result: what rounding to the dtype costs, or a few roundings of the arithmetic.
 TOLERANCE = {"float32": 4e-6, "float64": 1e-13, "float16": 6e-4, "bfloat16": 4e-3}
+ROUNDED = {"int16": 3e-4, "int15": 3e-4, "int8": 2e-2}
 
 
 @pytest.fixture
@@ -123,7 +124,7 @@ def check_products(check, random, layout):
         check(
             "XWPlusB",
             *(random(rows, depth), w, bias, residual, *scales),
-            tolerance=None if layout.products == "floats" else 3e-4,
+            tolerance=ROUNDED.get(layout.products),
             activation=ACTIVATIONS[index % 7 % 5] if layout.products == "floats" else "none",
             weights_format=layout.number,
             weights_shape=(depth, columns) if layout.is_packed else None,
@@ -170,7 +171,7 @@ def test_rows_that_were_rounded_before_give_the_same_bits(any_tiles):
         np.testing.assert_array_equal(product([0 * x, *inputs[1:], guarded.copy(rounded)]), product(inputs))
 
 
-@formats(lambda layout: layout.is_packed)
+@formats(lambda layout: layout.is_packed and layout.products != "int8")
 def test_embedding(target, check, layout):
     for depth, columns in zip(DEPTHS, WIDTHS[::2], strict=False):
         stored, indices = (
@@ -208,7 +209,7 @@ def test_parts(any_tiles, check, layout):
             columns = sum(widths) if "split" in parts else 2 * widths[0]
             w, *scales = layout.pack(random(depth, columns)).values()
             stored = {"weights_format": layout.number, "weights_shape": (depth, columns)}
-            tolerance = None if layout.products == "floats" else 3e-4
+            tolerance = ROUNDED.get(layout.products)
             check(
                 "XWPlusB",
                 random(rows, depth),

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from ...ops.formats import INT15
+from ...ops.formats import Balanced
 from ...ops.packing import row_lengths
 from ..analysis.fact import RESHAPES, op
 from ..editor import Editor
@@ -14,6 +14,7 @@ from ..piece import Finding, Objection, Refused, grow
 from .absorb import LAST_RULE, RULES
 from .balance import Balance
 from .layer import Linear
+from .narrowing import Narrowing
 from .parts import Joiner
 from .products import READERS
 from .tables import store_tables
@@ -21,7 +22,9 @@ from .tables import store_tables
 _MOST_READERS = 16
 
 
-def find_linears(editor: Editor, *, fast: bool, is_wanted: Callable[[ir.Node], bool]) -> Iterator[Finding]:
+def find_linears(
+    editor: Editor, narrowing: Narrowing, is_wanted: Callable[[ir.Node], bool]
+) -> Iterator[Finding]:
     """Each layer is replaced as it is found."""
     layers, joiner = list[Linear](), Joiner(editor)
     balances: dict[ir.Node, Balance] = {}
@@ -31,24 +34,23 @@ def find_linears(editor: Editor, *, fast: bool, is_wanted: Callable[[ir.Node], b
         except Refused as reason:
             yield Objection(node, "linear", str(reason))
             continue
-        if linear is None or (linear.is_converted and not fast):
+        if linear is None:
             continue
-        siblings = list(_siblings(linear, editor, is_wanted))
-        if fast and node not in balances and (objection := linear.weights.objection_to_int16()):
-            yield Objection(node, "linear", f"it stays in full precision: {objection}")
-            siblings = []
-        elif fast:
-            balances |= (
-                {}
-                if node in balances
-                else _balances(linear, [it for it in siblings if it.anchor not in balances])
-            )
-            siblings = [each for each in siblings if balances.get(each.anchor) is balances[node]]
-        linear = joiner.joined(linear, siblings)
-        if node in balances:
-            layers.append(replace(linear, precision="fast", layout=INT15, balance=balances[node]))
-        elif linear.is_converted:
+        layout, why_wider = narrowing.choice(linear)
+        if why_wider:
+            yield Objection(node, "linear", why_wider)
+        if linear.is_converted and layout is None:
             continue
+        siblings = [
+            it for it in _siblings(linear, editor, is_wanted) if narrowing.choice(it).layout == layout
+        ]
+        if layout and node not in balances:
+            balances |= _balances(layout, linear, [it for it in siblings if it.anchor not in balances])
+        linear = joiner.joined(
+            linear, [it for it in siblings if balances.get(it.anchor) is balances.get(node)]
+        )
+        if layout:
+            layers.append(replace(linear, precision=layout.precision, layout=layout, balance=balances[node]))
         else:
             layers.append(replace(linear, layout=linear.weights.exact_format(editor.opset)))
         yield layers[-1]
@@ -76,10 +78,10 @@ def _siblings(linear: Linear, editor: Editor, is_wanted: Callable[[ir.Node], boo
                 yield other
 
 
-def _balances(linear: Linear, siblings: Sequence[Linear]) -> dict[ir.Node, Balance]:
+def _balances(layout: Balanced, linear: Linear, siblings: Sequence[Linear]) -> dict[ir.Node, Balance]:
     """One for this layer and for those that can share its rounding of X."""
-    balance, members = Balance([row_lengths(linear.weights.matrix())]), [linear.anchor]
-    for other in (each for each in siblings if not each.weights.objection_to_int16()):
+    balance, members = Balance(layout, [row_lengths(linear.weights.matrix())]), [linear.anchor]
+    for other in siblings:
         if balance.admits(lengths := row_lengths(other.weights.matrix())):
             balance.lengths.append(lengths)
             members.append(other.anchor)

@@ -96,7 +96,7 @@ def _gemm(node: ir.Node, editor: Editor) -> Linear | None:
 
 
 def _converted(node: ir.Node, editor: Editor) -> Linear | None:
-    """One of ours in full precision, which may yet be quantised."""
+    """One of ours, which may yet take fewer bits."""
     given, inputs = (
         XW_PLUS_B.with_defaults({name: attr.value for name, attr in node.attributes.items()}),
         by_port(node),
@@ -109,11 +109,7 @@ def _converted(node: ir.Node, editor: Editor) -> Linear | None:
     tensors = {port: tensor for port, tensor in stored.items() if tensor is not None}
     if "X" not in inputs or "W" not in tensors or len(tensors) < len(stored) or len(shape) != 2:
         return None
-    if (
-        not layout.is_packed
-        or layout.products != "floats"
-        or attribute(node, "revision", 1) > XW_PLUS_B.revision
-    ):
+    if not layout.is_packed or attribute(node, "revision", 1) > XW_PLUS_B.revision:
         return None
     if any(tensor.shape.numpy() != layout.shapes(*shape).get(port) for port, tensor in tensors.items()):
         raise Refused("its packed weights do not fit weights_shape")

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import onnx_ir as ir
 
-from ...ops.formats import NK
+from ...ops.formats import INT8, NK
 from ...ops.graphs import by_port, our_operator
 from ...ops.schema import EMBEDDING
 from ..analysis.fact import Fact, attribute, op, read
@@ -23,7 +23,8 @@ def store_tables(editor: Editor, layers: Sequence[Linear]) -> None:
     """`layers` are those that were replaced."""
     by_shape: dict[tuple[int, ...], list[Linear]] = defaultdict(list)
     for layer in layers:
-        if layer.weights.dtype == ir.DataType.FLOAT and not layer.weights.is_scaled and not layer.members:
+        is_plain = not layer.weights.is_scaled and not layer.members and layer.layout != INT8
+        if layer.weights.dtype == ir.DataType.FLOAT and is_plain:
             by_shape[layer.weights.shape[::-1]].append(layer)
     for node in editor.nodes():
         is_lookup = our_operator(node) == EMBEDDING

@@ -9,16 +9,12 @@ from functools import partial
 import numpy as np
 import onnx_ir as ir
 
-from ...ops.formats import INT15, LOSSLESS, PANELS, Format, Stored
+from ...ops.formats import LOSSLESS, PANELS, Balanced, Format, Stored
 from ...ops.packing import PANEL
-from ..analysis.fact import read
+from ..analysis.fact import known, read
 from ..analysis.rounding import is_moderate
 from ..editor import Editor
 
-_MIN_INT16_SIZE = 64
-"""With a smaller K or N, quantising X costs more than the faster products save."""
-_MAGNITUDES = 1e30
-"""Beyond this, or its reciprocal, the product of two scales could leave float32's range."""
 _FIRST_LOOK, _LATER_LOOKS = 1 << 8, 1 << 18  # elements
 
 
@@ -60,19 +56,6 @@ class Weights:
     def exact_format(self, opset: int) -> Format:
         """The smallest that loses nothing."""
         return (self.dtype == ir.DataType.FLOAT and lossless_format([self.tensors["W"]], opset)) or PANELS
-
-    def objection_to_int16(self) -> str | None:
-        if self.dtype != ir.DataType.FLOAT:
-            return "only float32 has a 16-bit form"
-        if min(self.shape) < _MIN_INT16_SIZE:
-            return f"16 bits would not pay for weights of shape {list(self.shape)}"
-        matrix = self.matrix()
-        largest = np.maximum(matrix.max(axis=0), -matrix.min(axis=0))
-        if not np.isfinite(largest).all():
-            return "its weights are not all finite"
-        if (extreme := largest[(largest > _MAGNITUDES) | ((largest > 0) & (largest < 1 / _MAGNITUDES))]).size:
-            return f"it has weights of magnitude {extreme[0]:.0e}"
-        return None
 
     def stored(
         self, editor: Editor, layout: Format, row_factors: np.ndarray | None = None
@@ -145,7 +128,9 @@ class Joined(Weights):
 
 
 def _packed(matrix: np.ndarray, layout: Format, row_factors: np.ndarray | None) -> Stored:
-    return layout.pack(matrix) if row_factors is None else INT15.pack(matrix, row_factors)
+    return (
+        layout.pack_for(matrix, known(row_factors)) if isinstance(layout, Balanced) else layout.pack(matrix)
+    )
 
 
 class _Packer:

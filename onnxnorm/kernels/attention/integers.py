@@ -19,11 +19,12 @@ from ...ops.formats import LIMITS
 from ...ops.packing import BLOCK, LENGTH, PANEL
 from ..products.block import Lines, Rows
 from ..products.panels import Panels, copy_transposed
-from ..products.rounded import EXPONENT, RoundedRows, nearest, reciprocal_of_power
+from ..products.rounded import EXPONENT, RoundedRows, nearest, reciprocal_of_power, to_int16
 from .scores import Span
 from .ways import BAND, Head, InFloats, Room, peak
 
 _LIMIT = sum(LIMITS["int15"]) // 2
+_ROUNDING = to_int16(_LIMIT)
 _LARGEST_SCORES = 128
 """A score errs by about 2.5e-5 of a query's length times a key's largest element, as do the weights."""
 
@@ -65,13 +66,13 @@ class InIntegers(InFloats):
 
     def score(self, scores: Lines, q: Rows, rows: Value, keys: Span) -> None:
         assert isinstance(q, Lines)
-        self._q.fill(lift(0), rows, q.at, _LIMIT, None)
+        self._q.fill(lift(0), rows, q.at, _ROUNDING, None)
         super().score(scores, self._q, rows, keys)
 
     def mix(self, y: Lines, weights: Rows, rows: Value, keys: Span, shares: Pointer) -> None:
         assert isinstance(weights, Lines)
         rounded = self._weights._replace(depth=keys.size)
-        rounded.fill(lift(0), rows, weights.at, _LIMIT, self._factors + keys.first)
+        rounded.fill(lift(0), rows, weights.at, _ROUNDING, self._factors + keys.first)
         super().mix(y, rounded, rows, keys, shares)
 
     def _round_keys(self) -> None:
@@ -79,7 +80,7 @@ class InIntegers(InFloats):
         steps = self._k_steps
         for first in loop(0, head.keys, PANEL):
             count = minimum(head.keys - first, PANEL)
-            few.fill(lift(0), count, head.k.below(first).at, _LIMIT, None)
+            few.fill(lift(0), count, head.k.below(first).at, _ROUNDING, None)
             for k in loop(0, head.depth, BLOCK):
                 rows, words = few.block(lift(0), k), ceil_div(minimum(head.depth - k, BLOCK), 2)
                 out = self.k.panels.at(k // 2, first)

@@ -1,13 +1,13 @@
 """The micro-kernels: for each kind of product and each target, a tile of sums and the steps that add to it.
 
-X and W are read in *words* that fill a lane: one float, or two int16.
+X and W are read in *words* that fill a lane: one float, two int16 or four int8.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from ...jit import FLOAT32, INT16, INT32, DType, Value, current_target, dot_pairs, lanes_of
+from ...jit import FLOAT32, INT16, INT32, DType, Value, current_target, dot_pairs, dot_quads, lanes_of
 from ...ops.formats import Products
 from ...ops.packing import BLOCK
 
@@ -37,6 +37,7 @@ def _paired(total: Value, x: Sequence[Value], w: Sequence[Value]) -> Value:
 
 
 PLAIN, PAIRED = MicroStep(1, _plain), MicroStep(2, _paired)
+BYTES = MicroStep(1, lambda total, x, w: dot_quads(total, x[0], w[0]))
 
 
 class MicroKernel(NamedTuple):
@@ -46,7 +47,17 @@ class MicroKernel(NamedTuple):
     """One pass of a whole tile's loop. The words that are left over take plain steps."""
     dtype: DType = FLOAT32
     """Of the results."""
-    rounds: bool = False
+    products: Products = "floats"
+    in_runs: bool = False
+    """Whether a tall tile of bytes sums each run in 16 bits, which saves widening every product."""
+
+    @property
+    def rounds(self) -> bool:
+        return self.products != "floats"
+
+    @property
+    def plain(self) -> MicroStep:
+        return BYTES if self.products == "int8" else PLAIN
 
     @property
     def lanes(self) -> int:
@@ -79,7 +90,7 @@ class MicroKernel(NamedTuple):
 
     @property
     def per_word(self) -> int:
-        return 2 if self.rounds else 1
+        return {"floats": 1, "int8": 4}.get(self.products, 2)
 
     @property
     def period(self) -> int:
@@ -109,8 +120,15 @@ _TABLE: dict[tuple[Products, str], MicroKernel] = {
     ("int15", "avx512amd"): MicroKernel(8, 2, (PAIRED, PLAIN)),
     ("int15", "avx2vnni"): MicroKernel(6, 2),
     ("int15", "avx2"): MicroKernel(4, 2, (PAIRED,)),
+    ("int8", "avx512amd"): MicroKernel(8, 2, (BYTES,) * 2),
+    ("int8", "avx512vnni"): MicroKernel(6, 4, (BYTES,) * 2),
+    ("int8", "avx512"): MicroKernel(6, 4, (BYTES,), in_runs=True),
+    ("int8", "avx2vnni"): MicroKernel(6, 2, (BYTES,) * 2),
+    ("int8", "avx2"): MicroKernel(6, 2, (BYTES,), in_runs=True),
+    ("int8", "generic"): MicroKernel(4, 2, (BYTES,)),
+    ("int8", "neon"): MicroKernel(5, 4, (BYTES,)),
 }
-_PLAINER: tuple[Products, ...] = ("int15", "int16", "floats")
+_PLAINER: tuple[Products, ...] = ("int8", "int15", "int16", "floats")
 
 
 def micro_kernel(products: Products, dtype: DType = FLOAT32) -> MicroKernel:
@@ -120,4 +138,4 @@ def micro_kernel(products: Products, dtype: DType = FLOAT32) -> MicroKernel:
         for target in current_target().lineage
     )
     row = next(_TABLE[key] for key in keys if key in _TABLE)
-    return row._replace(dtype=dtype.arithmetic, rounds=products != "floats")
+    return row._replace(dtype=dtype.arithmetic, products=products)

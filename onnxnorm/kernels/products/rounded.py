@@ -1,6 +1,7 @@
-"""X as int16, rounded as `ops.packing.quantize` rounds W: with a step for each block of each row."""
+"""X as integers, with a step for each block of each row, and its rounding to int16 as `ops.packing` has W."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from ...jit import (
@@ -34,13 +35,25 @@ from .micro import MicroKernel
 from .sweep import Left
 
 GROUP = 4  # rows that are rounded together
-_STRIDE = BLOCK // 2 + PANEL
-"""Constant, so that one register addresses a tile. The odd line spreads the rows over the cache."""
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the lowest bits
 EXPONENT = 0xFF << 23
-_SAFE = (127 - 40 << 23, 127 + 40 << 23)  # the bits of the magnitudes whose squares can be summed as they are
+SAFE = (127 - 40 << 23, 127 + 40 << 23)  # the bits of the magnitudes whose squares can be summed as they are
 
 RowAt = Callable[[Value], Pointer]
+
+
+class Group(NamedTuple):
+    """One block of a few rows of X."""
+
+    sources: tuple[Pointer, ...]
+    size: Value
+    factors: Pointer | None
+    ahead: Value
+    """How far on the next group probably lies."""
+
+
+Rounding = Callable[[MicroKernel, Left, Group], None]
+"""A row's step is NaN unless the row is finite."""
 
 
 class RoundedRows(NamedTuple):
@@ -55,29 +68,37 @@ class RoundedRows(NamedTuple):
     @staticmethod
     def size(kernel: MicroKernel, rows: Value, depth: Value) -> Value:
         """In words. It depends on the target."""
-        return _height(kernel, rows) * _blocks(depth) * (_STRIDE + 2)
+        return _height(kernel, rows) * _blocks(depth) * (_stride(kernel) + 2)
 
     @staticmethod
     def at(kernel: MicroKernel, memory: Pointer, rows: Value, depth: Value) -> "RoundedRows":
         words, height = memory.view(INT32), _height(kernel, rows)
         slots = height * _blocks(depth)
-        steps = words + slots * _STRIDE
+        steps = words + slots * _stride(kernel)
         return RoundedRows(kernel, depth, words, steps.view(FLOAT32), steps + slots, height)
 
     def block(self, row: Value, k: Value) -> Left:
         slot = k // BLOCK * self.height + row
         terms = self.terms + slot if self.kernel.pairs else None
-        return Left(self.words + slot * _STRIDE, _STRIDE, self.steps + slot, terms)
+        return Left(self.words + slot * _stride(self.kernel), _stride(self.kernel), self.steps + slot, terms)
 
-    def fill(self, first: Value, rows: Value, x: RowAt, limit: int, factors: Pointer | None) -> None:
+    def fill(self, first: Value, rows: Value, x: RowAt, rounding: Rounding, factors: Pointer | None) -> None:
         """The rows from `first` on, which starts a group. Each feature is first multiplied by its factor."""
         for top in loop(first, first + rows, GROUP):
             starts = [x(minimum(top + row, first + rows - 1)) for row in range(GROUP)]
             for k in loop(0, maximum(self.depth, 1), BLOCK):
-                sources = tuple(start + k for start in starts)
-                count, out = minimum(self.depth - k, BLOCK), self.block(top, k)
-                own = None if factors is None else factors + k
-                _round_group(self.kernel, limit, out, sources, GROUP * self.depth, count, own)
+                sources, own = tuple(start + k for start in starts), None if factors is None else factors + k
+                group = Group(sources, minimum(self.depth - k, BLOCK), own, GROUP * self.depth)
+                rounding(self.kernel, self.block(top, k), group)
+
+
+def to_int16(limit: int) -> Rounding:
+    return partial(_round_group, limit)
+
+
+def _stride(kernel: MicroKernel) -> int:
+    """Constant, so that one register addresses a tile. The odd line spreads the rows over the cache."""
+    return BLOCK // kernel.per_word + PANEL
 
 
 def _height(kernel: MicroKernel, rows: Value) -> Value:
@@ -89,16 +110,8 @@ def _blocks(depth: Value) -> Value:
 
 
 @subroutine
-def _round_group(
-    kernel: MicroKernel,
-    limit: int,
-    out: Left,
-    sources: tuple[Pointer, ...],
-    ahead: Value,
-    count: Value,
-    factors: Pointer | None,
-) -> None:
-    """A row's step is NaN unless the row is finite. The next group probably lies so far `ahead`."""
+def _round_group(limit: int, kernel: MicroKernel, out: Left, group: Group) -> None:
+    sources, count, factors, ahead = group
     width = kernel.lanes
     values = [stack(FLOAT32, BLOCK + 2 * width) for _ in sources]
     peaks, squares = ([Variable(lift(0, dtype, width)) for _ in sources] for dtype in (INT32, FLOAT32))
@@ -116,7 +129,7 @@ def _round_group(
     highest = totals([peak.value for peak in peaks], maximum)
     exponents = stack(INT32, GROUP)
     exponents.store(127 << 23, GROUP)
-    with when(((highest != 0) & ((highest < _SAFE[0]) | (highest > _SAFE[1]))).any(), rarely=True):
+    with when(((highest != 0) & ((highest < SAFE[0]) | (highest > SAFE[1]))).any(), rarely=True):
         exponents.store(clamp(highest & EXPONENT, 1 << 23, 253 << 23))
         for row, (copy, total) in enumerate(zip(values, squares, strict=True)):
             total.value = 0

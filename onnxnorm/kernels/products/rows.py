@@ -25,7 +25,7 @@ from ..resources import THREADED_ELEMENTS, Resources
 from .block import Lines, Rows
 from .micro import MicroKernel
 from .panels import copy_transposed
-from .rounded import RoundedRows, RowAt
+from .rounded import RoundedRows, Rounding, RowAt
 from .sweep import Left
 
 SLAB_BYTES = 8 << 20
@@ -80,7 +80,7 @@ def float_slabs(
 def rounded_slabs(
     resources: Resources,
     kernel: MicroKernel,
-    limit: int,
+    rounding: Rounding,
     x: Pointer,
     wanted: RowList,
     depth: Value,
@@ -95,15 +95,20 @@ def rounded_slabs(
     for first in loop(0, rows, height):
         count = minimum(rows - first, height)
         with when(~ready.present):
-            round_all(resources, rounded, limit, partial(_row, x, depth, wanted, first), count, factors)
+            round_all(resources, rounded, rounding, partial(_row, x, depth, wanted, first), count, factors)
         yield Slab(first, count, rounded)
 
 
 def round_all(
-    resources: Resources, rounded: RoundedRows, limit: int, x: RowAt, rows: Value, factors: Pointer | None
+    resources: Resources,
+    rounded: RoundedRows,
+    rounding: Rounding,
+    x: RowAt,
+    rows: Value,
+    factors: Pointer | None,
 ) -> None:
     for start, count in _chunks(resources, rows, rounded.depth):
-        rounded.fill(start, count, x, limit, factors)
+        rounded.fill(start, count, x, rounding, factors)
 
 
 def _row(x: Pointer, depth: Value, wanted: RowList, first: Value, index: Value) -> Pointer:

@@ -8,14 +8,19 @@ from typing import NamedTuple
 
 from ...jit import (
     FLOAT32,
+    INT8,
+    INT16,
     INT32,
     Lanes,
     Number,
     Pointer,
     Value,
     Variable,
+    add_halves,
     branch,
     broadcast_pair,
+    byte_offset,
+    byte_pairs,
     cases,
     ceil_div,
     dot_pairs,
@@ -29,13 +34,15 @@ from ...jit import (
     subroutine,
     when,
 )
-from ...ops.packing import PANEL
-from .micro import PAIRED, PAIRED_ROWS, PLAIN, MicroKernel, MicroStep
+from ...ops.packing import BLOCK, PANEL
+from ...ops.rotation import RUN
+from .micro import PAIRED, PAIRED_ROWS, MicroKernel, MicroStep
 
 FLAT = 4  # fewer rows have no time for prefetching
 PAGES = 4  # of each panel, whose addresses are translated early
 PAGE_BYTES = 4096
 STEPS_AHEAD = 8  # blocks
+RUN_WORDS = RUN // 4
 IN_FLIGHT = 8  # multiply-adds that a core has under way at once
 
 Tile = dict[tuple[int, int], Value]
@@ -137,7 +144,10 @@ def sweep(
     outlet: Outlet,
 ) -> None:
     """Writes, or `adds` to, rows of `sums` a strip wide. It and `left.steps` have a tile to spare."""
-    column_terms = stack(INT32, kernel.width)
+    column_terms = stack(INT32, kernel.width * (BLOCK // RUN if kernel.in_runs else 1))
+    if kernel.in_runs:
+        with when(rows >= FLAT):
+            _run_offsets(kernel, right, column_terms)
     with when(rows >= FLAT):
         for panel, pages in product(prefetch.panels, range(1, PAGES + 1)):
             (panel + pages * PAGE_BYTES).prefetch()
@@ -150,7 +160,10 @@ def sweep(
         with when(last & (rows >= FLAT)):
             _prefetch_rows(kernel, out, height)
         for shape in _shapes(kernel, height, right, opens & (first == 0)):
-            tile = _sum_products(kernel, shape, height, here, right, prefetch.after(done.value), column_terms)
+            in_runs = kernel.in_runs and shape.vectors == kernel.vectors and shape.rows >= FLAT
+            tile = (_sum_runs if in_runs else _sum_products)(
+                kernel, shape, height, here, right, prefetch.after(done.value), column_terms
+            )
             _finish(kernel, _as_floats(tile, here, right), height, place, adds, last & out.direct, out)
         top.value, done.value = first + height, done.value + right.words
 
@@ -195,7 +208,7 @@ def _sum_products(
     terms = [Variable(zero) for _ in range(width if is_paired and opens else 0)]
 
     def word(start: Pointer, k: Value) -> Value:
-        return broadcast_pair(start + k, lanes) if kernel.rounds else lift(start[k], lanes=lanes)
+        return broadcast_pair(start + k, lanes) if kernel.per_word == 2 else lift(start[k], lanes=lanes)
 
     def take(step: MicroStep, k: Value, sums: dict[tuple[int, int], Variable]) -> None:
         w = [[(it + (k + i) * PANEL).load(lanes) for i in range(step.words)] for it in right.vectors[:width]]
@@ -212,28 +225,78 @@ def _sum_products(
     follows_table = is_whole or is_paired
     count = 1 if follows_table else -(-IN_FLIGHT // len(cells))
     chains = [{cell: Variable(zero) for cell in cells} for _ in range(count)]
-    schedule = list(kernel.schedule()) if follows_table else [(index, PLAIN) for index in range(count)]
+    for cell in cells if kernel.products == "int8" and byte_offset() else ():
+        chains[0][cell].value = (right.steps[cell[1]] + PANEL).load(lanes).to(INT32) * -byte_offset()
+    schedule = list(kernel.schedule()) if follows_table else [(index, kernel.plain) for index in range(count)]
     period = kernel.period if follows_table else count
     dealt = right.words // period * period
-    word_bytes = PANEL * right.vectors[0].dtype.size
     for k in loop(0, dealt, period):
-        # A narrow tile has no loads to spare.
-        for panel in prefetch.after(k).panels if is_wide and height >= FLAT else ():
-            panel.prefetch(period * word_bytes)
-        if is_whole and isinstance(left.stride, int):  # the next tile's rows follow these
-            size = height * left.stride
-            pace = -(-size // (kernel.block // kernel.per_word))
-            (left.words + size + k * pace).prefetch(period * pace, level=1)
+        if is_wide:  # a narrow tile has no loads to spare
+            _look_ahead(kernel, height, left, right, prefetch, k, period)
         for index, (offset, step) in enumerate(schedule):
             take(step, k + offset, chains[index % count])
     for k in loop(dealt, right.words) if period > 1 else ():
-        take(PLAIN, k, chains[0])
+        take(kernel.plain, k, chains[0])
     tile = {cell: reduce(add, (chain[cell].value for chain in chains)) for cell in cells}
     if not is_paired or left.terms is None:
         return tile
     for across, term in enumerate(terms):
         column_terms[Lanes(across * lanes, lanes)] = term.value
     return {(i, j): it - left.terms[i] - column_terms[Lanes(j * lanes, lanes)] for (i, j), it in tile.items()}
+
+
+def _look_ahead(
+    kernel: MicroKernel, height: int, left: Left, right: Right, prefetch: Prefetch, k: Value, words: int
+) -> None:
+    for panel in prefetch.after(k).panels if height >= FLAT else ():
+        panel.prefetch(words * PANEL * right.vectors[0].dtype.size)
+    if height == kernel.rows and isinstance(left.stride, int):  # the next tile's rows follow these
+        size = height * left.stride
+        pace = -(-size // (kernel.block // kernel.per_word))
+        (left.words + size + k * pace).prefetch(words * pace, level=1)
+
+
+def _run_offsets(kernel: MicroKernel, right: Right, out: Pointer) -> None:
+    """What takes the bytes' offset out of each run's 16-bit sums again."""
+    offsets = lift(byte_offset(), INT8, 4 * kernel.lanes).view(INT32)
+    for k in loop(0, right.words, RUN_WORDS):
+        for across, vector in enumerate(right.vectors):
+            pairs = (
+                byte_pairs(offsets, (vector + (k + i) * PANEL).load(kernel.lanes)) for i in range(RUN_WORDS)
+            )
+            (out + k // RUN_WORDS * kernel.width + across * kernel.lanes).store(
+                (-reduce(add, pairs)).view(INT32)
+            )
+
+
+def _sum_runs(
+    kernel: MicroKernel,
+    shape: TileShape,
+    rows: Value,
+    left: Left,
+    right: Right,
+    prefetch: Prefetch,
+    offsets: Pointer,
+) -> Tile:
+    """The 16-bit sums wrap on the way, and take all the registers. Those of 32 bits wait in memory."""
+    lanes, cells = kernel.lanes, list(product(range(shape.rows), range(shape.vectors)))
+    totals = stack(INT32, len(cells) * lanes).opaque()
+    places = {cell: Lanes(index * lanes, lanes) for index, cell in enumerate(cells)}
+    for place in places.values():
+        totals[place] = 0
+    for first in loop(0, right.words, RUN_WORDS):
+        own = offsets + first // RUN_WORDS * kernel.width
+        halves = {cell: Variable(own[Lanes(cell[1] * lanes, lanes)].view(INT16)) for cell in cells}
+        for k in loop(first, first + RUN_WORDS):  # unrolled, it would spill
+            _look_ahead(kernel, shape.rows, left, right, prefetch, k, 1)
+            w = [(vector + k * PANEL).load(lanes) for vector in right.vectors]
+            for down in range(shape.rows):
+                x = lift(left.words[down * left.stride + k], lanes=lanes)
+                for across, vector in enumerate(w):
+                    halves[down, across].value += byte_pairs(x, vector)
+        for cell, place in places.items():
+            totals[place] = add_halves(totals[place], halves[cell].value)
+    return {cell: totals[place] for cell, place in places.items()}
 
 
 def _start(kernel: MicroKernel, left: Left, row: int, rows: Value | None) -> Pointer:

@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-from ...jit import INT32, Pointer, Value, branch, ceil_div, constant_array, select
+from ...jit import INT8, INT32, Pointer, Value, branch, ceil_div, constant_array, round_up, select
 from ...ops.packing import BLOCK, PANEL
+from ...ops.rotation import RUN
 from .block import Patch
 from .micro import MicroKernel
 from .panels import Panels
@@ -20,15 +21,19 @@ class Packed(NamedTuple):
     steps: Panels | None = None
     """For integers: those of each block."""
     streams: bool = True
+    has_sums: bool = False
+    """Whether each row of steps is followed by one of the integers' sums."""
 
     @staticmethod
     def of(w: Pointer, depth: Value, columns: Value, steps: Pointer | None = None) -> "Packed":
         """As a model stores them."""
         if steps is None:
             return Packed(Panels(w, depth, columns), depth)
-        steps = steps.where(depth > 0, constant_array([0] * PANEL))
-        of_blocks = Panels(steps, ceil_div(depth, BLOCK), columns)
-        return Packed(Panels(w.view(INT32), ceil_div(depth, 2), columns), depth, of_blocks)
+        steps, has_sums = steps.where(depth > 0, constant_array([0] * PANEL)), w.dtype == INT8
+        depth = round_up(depth, RUN) if has_sums else depth
+        of_blocks = Panels(steps, ceil_div(depth, BLOCK) * (1 + has_sums), columns)
+        words = Panels(w.view(INT32), ceil_div(depth, 4 // w.dtype.size), columns)
+        return Packed(words, depth, of_blocks, has_sums=has_sums)
 
     def rows(self, kernel: MicroKernel, first: Value, count: Value) -> "Packed":
         """For integers, the first starts a block."""
@@ -38,7 +43,9 @@ class Packed(NamedTuple):
 
     def strip(self, kernel: MicroKernel, block: Patch) -> Right:
         k, height, column, columns = block
-        steps = () if self.steps is None else self.steps.strip(kernel, column, k // BLOCK)
+        steps = (
+            () if self.steps is None else self.steps.strip(kernel, column, k // BLOCK * (1 + self.has_sums))
+        )
         vectors = self.panels.strip(kernel, column, k // kernel.per_word)
         return Right(vectors, ceil_div(height, kernel.per_word), columns, steps)
 

@@ -33,7 +33,10 @@ class Body:
         if isinstance(operand, ir.Value):
             return operand
         dtype = self.arithmetic.numpy() if isinstance(operand, float) else np.int64
-        return self.Constant(value=ir.tensor(np.array(operand, dtype)))
+        return self.array(np.array(operand, dtype))
+
+    def array(self, array: np.ndarray) -> ir.Value:
+        return self.Constant(value=ir.tensor(array))
 
     def needed(self, outputs: Sequence[ir.Value]) -> list[ir.Node]:
         """The nodes that the outputs depend on: onnxruntime would run the others too."""

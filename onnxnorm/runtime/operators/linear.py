@@ -10,7 +10,8 @@ from ...kernels.products.epilogue import Layer, Parted
 from ...kernels.products.gemm import Extents, gemm
 from ...kernels.products.lookup import read_column
 from ...kernels.products.micro import micro_kernel
-from ...kernels.products.rounded import RoundedRows
+from ...kernels.products.rotated import rotate_group
+from ...kernels.products.rounded import RoundedRows, Rounding, to_int16
 from ...kernels.products.rows import float_slabs, round_all, rounded_slabs
 from ...kernels.products.weights import Matrix
 from ...ops.formats import INT15, LIMITS, Format
@@ -29,8 +30,7 @@ _THREADED_ELEMENTS = 16 << 10
 def xw_plus_b(node: Node) -> None:
     x, residual, layout = node["X"], node["Residual"], node.form.weights
     weights = plain_weights(node) if layout is None else packed_weights(node, layout)
-    depth = weights.depth if isinstance(weights, Matrix) else weights.w.depth
-    extents = Extents(_rows(node, x, depth), depth, weights.columns)
+    extents = Extents(_rows(node, x, weights.depth), weights.depth, weights.columns)
     node.require_shape(node["B"], Dims.of(extents.columns))
     widths, gated = _part_widths(node, extents.columns), node.number("gated") != 0
     dims = x.dims.with_last(widths.values[0])
@@ -122,9 +122,7 @@ def _times_packed(
             f"Rounded is given, expected none with weights_format {layout.number}",
         )
         node.require_shape(ready, Dims.of(RoundedRows.size(kernel, rows, depth)))
-        slabs = rounded_slabs(
-            node, kernel, LIMITS[layout.products].x, x, wanted, depth, weights.factors, ready.data
-        )
+        slabs = rounded_slabs(node, kernel, _rounding(layout), x, wanted, depth, weights.factors, ready.data)
         gemm(node, kernel, slabs, weights.w, columns, layer)
         return
     for thin in branch((layer.size == 1) & ~wanted.numbers.present & in_place.is_thin(extents, kernel.dtype)):
@@ -132,6 +130,10 @@ def _times_packed(
             in_place.few_columns(node, x, extents, weights.w.panels, layer.layer)
         else:
             gemm(node, kernel, float_slabs(node, x, wanted, depth), weights.w, columns, layer)
+
+
+def _rounding(layout: Format) -> Rounding:
+    return rotate_group if layout.products == "int8" else to_int16(LIMITS[layout.products].x)
 
 
 def round_rows(node: Node) -> None:
@@ -143,12 +145,12 @@ def round_rows(node: Node) -> None:
     words = node.output("Rounded", Dims.of(size))
     node.done_if(~words.present)
     rounded = RoundedRows.at(kernel, words, rows, depth)
-    round_all(node, rounded, LIMITS[INT15.products].x, Lines(x.data, depth).at, rows, factors.data)
+    round_all(node, rounded, _rounding(INT15), Lines(x.data, depth).at, rows, factors.data)
 
 
 def embedding(node: Node) -> None:
     assert node.form.weights is not None
-    indices, (w, columns, scale, factors) = node["Indices"], packed_weights(node, node.form.weights)
+    indices, (w, _, columns, scale, factors) = node["Indices"], packed_weights(node, node.form.weights)
     node.require(
         indices.dims.rank < MAX_RANK,
         f"Indices has rank {{}}, expected less than {MAX_RANK}",

@@ -12,6 +12,8 @@ from ..shapes import Dims
 
 class Checked(NamedTuple):
     w: Packed
+    depth: Value
+    """K, which that of `w` may exceed by padding."""
     columns: Value
     scale: Pointer | None
     """The factors of the columns, which may also be null."""
@@ -35,8 +37,8 @@ def packed_weights(node: Node, layout: Format) -> Checked:
     _require_absent(node, [port for port in PORTS if port not in shapes])
     scale, factors = (node[port].data if port in shapes else None for port in ("WScale", "XScale"))
     if layout.products == "floats":
-        return Checked(Packed.of(node["W"].data, depth, columns), columns, scale, factors)
-    return Checked(Packed.of(node["W"].data, depth, columns, scale), columns, None, factors)
+        return Checked(Packed.of(node["W"].data, depth, columns), depth, columns, scale, factors)
+    return Checked(Packed.of(node["W"].data, depth, columns, scale), depth, columns, None, factors)
 
 
 def plain_weights(node: Node) -> Matrix:
