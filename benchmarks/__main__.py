@@ -11,7 +11,7 @@ import re
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-SECTIONS = ("norms", "linear", "functions", "models", "padded", "decoder")
+SECTIONS = ("norms", "linear", "functions", "models", "int8", "padded", "decoder")
 PEERS = ("openvino", "torch", "ctranslate2", "onnxruntime-genai", "llama-cpp-python")
 
 # onnxruntime has no such switch.

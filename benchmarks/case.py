@@ -15,6 +15,7 @@ OPENVINO, OPENVINO_BF16, TORCH, NUMPY = "OpenVINO", "OpenVINO bf16", "PyTorch", 
 GENAI, LLAMA_CPP = "onnxruntime-genai", "llama.cpp bf16"
 CT2, ONE_BY_ONE = "CTranslate2", "onnxnorm, one by one"
 COPY = "copy"
+VS_INT8 = "int8 vs stock's"
 VS_PEER, VS_BF16, VS_COPY, OF_PEAK = "vs best peer", "fast vs bf16", "time / copy", "of FMA peak"
 
 Calls = dict[str, Callable[[], Any]]

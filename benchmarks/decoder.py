@@ -11,7 +11,7 @@ import numpy as np
 
 from onnxnorm.trials.sessions import Session, session_options
 
-from .case import FAST, GENAI, LLAMA_CPP, OURS, STOCK, Calls, Case, Section, Setting, Work
+from .case import FAST, GENAI, INT8, LLAMA_CPP, OURS, STOCK, STOCK_INT8, Calls, Case, Section, Setting, Work
 from .engines import engines
 
 STEPS = [(1, 64), (1, 1024), (300, 0)]  # new tokens, and those before them
@@ -37,7 +37,7 @@ def prepare(new: int, past: int, setting: Setting) -> Work:
     cache = [np.zeros((1, 3, 0, 64), np.float32)] * len(names)
     cache = plain.bind(feeds(0, past, cache))()[1:] if past else cache
     given = feeds(past, past + new, cache)
-    runtimes = engines(path, given, replace(setting, peers=()), products=True)
+    runtimes = engines(path, given, replace(setting, peers=()), products=True, int8=True)
 
     def calls(threads: int) -> Calls:
         found = runtimes(threads)
@@ -97,4 +97,6 @@ def cases(setting: Setting) -> Iterator[Case]:
         yield Case(f"a token after {past}" if past else f"a prompt of {new}", partial(prepare, new, past))
 
 
-SECTION = Section("SmolLM2-135M", cases, (STOCK, OURS, FAST, GENAI, LLAMA_CPP), budget_factor=10)
+SECTION = Section(
+    "SmolLM2-135M", cases, (STOCK, OURS, FAST, INT8, STOCK_INT8, GENAI, LLAMA_CPP), budget_factor=10
+)

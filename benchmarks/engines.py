@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import onnx
 
-from onnxnorm.bench.contenders import conversions
+from onnxnorm.bench.contenders import Contender, conversions, stock_int8
+from onnxnorm.ops.schema import PRECISIONS
 from onnxnorm.trials.sessions import Session, session_options
 
-from .case import FAST, OPENVINO, OPENVINO_BF16, OURS, STOCK, Calls, Setting
+from .case import FAST, INT8, OPENVINO, OPENVINO_BF16, OURS, STOCK, STOCK_INT8, Calls, Setting
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -31,13 +32,20 @@ def write_graph(body: str, feeds: Arrays, constants: Arrays, rank: int, setting:
 
 
 def engines(
-    path: Path, feeds: Arrays, setting: Setting, *, products: bool, skip_padding: bool = False
+    path: Path,
+    feeds: Arrays,
+    setting: Setting,
+    *,
+    products: bool,
+    skip_padding: bool = False,
+    int8: bool = False,
 ) -> Callable[[int], Calls]:
     """Converts the model once, for any thread count. Only a model with `products` gains from 16 bits."""
-    labels = {"converted": OURS, "fast": FAST}
-    converted = {
-        labels[c.label]: c for c in conversions(path, setting.scratch, skip_padding, [], lambda step: None)
-    }
+    labels = {"converted": OURS, "fast": FAST, "int8": INT8}
+    made = conversions(path, setting.scratch, skip_padding, [], lambda step: None, PRECISIONS[: 2 + int8])
+    converted = {labels[each.label]: each for each in made}
+    if int8 and not Contender.of("", path).quantised and (peer := stock_int8(path, setting.scratch)):
+        converted[STOCK_INT8] = peer
     precisions = {OPENVINO: "f32"} | ({OPENVINO_BF16: "bf16"} if products and setting.bf16 else {})
 
     def calls(threads: int) -> Calls:

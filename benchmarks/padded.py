@@ -14,7 +14,22 @@ from onnxnorm.trials.inputs import Interface
 from onnxnorm.trials.padding import padded
 from onnxnorm.trials.sessions import Feeds, Session, session_options
 
-from .case import CT2, FAST, ONE_BY_ONE, OURS, STOCK, VS_PEER, Calls, Case, Section, Setting, Work
+from .case import (
+    CT2,
+    CT2_INT8,
+    FAST,
+    INT8,
+    ONE_BY_ONE,
+    OURS,
+    STOCK,
+    STOCK_INT8,
+    VS_PEER,
+    Calls,
+    Case,
+    Section,
+    Setting,
+    Work,
+)
 from .engines import engines
 
 BATCH, PADDING = Scale(16, 192), 0.58
@@ -26,7 +41,7 @@ def prepare(path: Path, setting: Setting) -> Work:
     real = feeds["attention_mask"] != 0
     texts = [{name: it[index][own][None] for name, it in feeds.items()} for index, own in enumerate(real)]
     expected = Session(path, session_options(optimize=False, plugin=False)).bind(feeds)()[0]
-    runtimes = engines(path, feeds, replace(setting, peers=()), products=True, skip_padding=True)
+    runtimes = engines(path, feeds, replace(setting, peers=()), products=True, skip_padding=True, int8=True)
 
     def calls(threads: int) -> Calls:
         found = runtimes(threads)
@@ -35,6 +50,7 @@ def prepare(path: Path, setting: Setting) -> Work:
         found[ONE_BY_ONE] = lambda: [np.concatenate([call()[0][0] for call in each])]
         if "ctranslate2" in setting.peers and (folder := path.with_name(f"{path.stem}-ct2")).exists():
             found[CT2] = _ctranslate2(folder, texts, threads, "float32")
+            found[CT2_INT8] = _ctranslate2(folder, texts, threads, "int8")
         return found
 
     def compared(result: np.ndarray) -> np.ndarray:
@@ -60,4 +76,10 @@ def cases(setting: Setting) -> Iterator[Case]:
             print(f"{path} is missing: python models/fetch.py {name}", file=sys.stderr)
 
 
-SECTION = Section("A padded batch", cases, (STOCK, OURS, FAST, ONE_BY_ONE, CT2), (VS_PEER,), budget_factor=20)
+SECTION = Section(
+    "A padded batch",
+    cases,
+    (STOCK, OURS, FAST, ONE_BY_ONE, CT2, INT8, STOCK_INT8, CT2_INT8),
+    (VS_PEER,),
+    budget_factor=20,
+)

@@ -12,8 +12,21 @@ from onnxnorm.bench.timing import race
 from onnxnorm.runtime import compiled, plugin
 from onnxnorm.trials.comparison import relative_error
 
-from . import decoder, functions, linear, models, norms, padded
-from .case import COPY, CT2, OPENVINO, OPENVINO_BF16, TORCH, VS_BF16, Case, Measurement, Row, Setting, Work
+from . import decoder, functions, int8, linear, models, norms, padded
+from .case import (
+    COPY,
+    CT2,
+    CT2_INT8,
+    OPENVINO,
+    OPENVINO_BF16,
+    TORCH,
+    VS_BF16,
+    Case,
+    Measurement,
+    Row,
+    Setting,
+    Work,
+)
 from .engines import openvino_has_bf16
 from .page import write_page
 from .peak import fma_peak
@@ -24,10 +37,11 @@ SECTIONS = {
     "linear": linear.SECTIONS,
     "functions": functions.SECTIONS,
     "models": models.SECTIONS,
+    "int8": (int8.SECTION,),
     "padded": (padded.SECTION,),
     "decoder": (decoder.SECTION,),
 }
-PEER_OF = {OPENVINO: "openvino", TORCH: "torch", CT2: "ctranslate2"} | {
+PEER_OF = {OPENVINO: "openvino", TORCH: "torch", CT2: "ctranslate2", CT2_INT8: "ctranslate2"} | {
     label: peer for label, (peer, *_) in decoder.PEERS.items()
 }
 LEGEND = (

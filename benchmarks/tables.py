@@ -10,15 +10,18 @@ from .case import (
     COPY,
     CT2,
     FAST,
+    INT8,
     NUMPY,
     OF_PEAK,
     OPENVINO,
     OPENVINO_BF16,
     OURS,
     STOCK,
+    STOCK_INT8,
     TORCH,
     VS_BF16,
     VS_COPY,
+    VS_INT8,
     VS_PEER,
     Measurement,
     Row,
@@ -90,6 +93,8 @@ def _ratios(row: Row) -> dict[str, float]:
     ratios = {}
     if FAST in speed and OPENVINO_BF16 in speed:
         ratios[VS_BF16] = speed[FAST] / speed[OPENVINO_BF16]
+    if INT8 in speed:
+        ratios[VS_INT8] = speed[INT8] / speed.get(STOCK_INT8, 1)
     if OURS in speed:
         ratios[VS_PEER] = speed[OURS] / max(speed.get(peer, 0) for peer in _FULL_PRECISION_PEERS)
         if COPY in speed:

@@ -206,6 +206,8 @@ MODELS: dict[str, Callable[[Path], None]] = {
     "bert-base": partial(
         export_encoder, "google-bert/bert-base-uncased", transformers.BertModel, "last_hidden_state"
     ),
+    "e5-small": partial(export_encoder, "intfloat/e5-small-v2", transformers.BertModel, "last_hidden_state"),
+    "bert-tokenizer.json": partial(download, "google-bert/bert-base-uncased", "tokenizer.json"),
     "distilgpt2": distilgpt2,
     "dinov2-small": dinov2_small,
     "convnext-tiny": convnext_tiny,
@@ -227,7 +229,7 @@ def main() -> None:
 
     arguments.into.mkdir(parents=True, exist_ok=True)
     for name in arguments.names or MODELS:
-        path = arguments.into / (name if name in ON_REQUEST else f"{name}.onnx")
+        path = arguments.into / (name if name in ON_REQUEST or "." in name else f"{name}.onnx")
         if not path.exists():
             unfinished = path.with_suffix(".part")
             makers[name](unfinished)

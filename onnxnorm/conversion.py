@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import count
 
 from . import files, verification
 from .converter import Report, rewrite
@@ -10,7 +12,13 @@ from .files import StrPath
 from .ops.bodies import inline
 from .support.errors import explained
 from .trials.inputs import GivenInputs
-from .verification import Verification
+from .verification import MismatchError, Verification
+
+_SEARCHES = 3  # for the layers that need 16 bits, after which all take them
+
+
+class _TooCoarse(Exception):
+    """Discards a draft."""
 
 
 @dataclass
@@ -43,45 +51,58 @@ def convert(
     `destination`, which may be `source`, is replaced only by a whole model that passed verification.
 
     Args:
-        precision: "full", or "fast" for 16-bit products in the linear layers.
+        precision: "full", "fast" for 16-bit products, or "int8" for 8-bit ones where those will do.
         verify: Whether to compare the result with the original, raising `MismatchError` if they differ.
         skip_padding: Whether outputs that have a row for each position may be 0 at the padded ones.
         inputs, dims, shapes, tolerance: How to compare them, as for `onnxnorm.verify`.
         only, skip: The kinds or node names to convert, or to leave.
         progress: Called with a description of each step as it starts.
     """
-    announce = progress or (lambda step: None)
-    with explained(os.fspath(source)):
+    announce, wide = progress or (lambda step: None), set[str]()
+
+    def attempt(is_last: bool) -> Conversion | None:
+        """None if more layers have to take 16 bits."""
         announce("Reading the model")
         model = files.load(source)
         files.check_destination(destination)
-        report = rewrite(
-            model, precision=precision, skip_padding=skip_padding, only=only, skip=skip, progress=progress
-        )
+        options = {"only": only, "skip": skip, "wide": wide}
+        report = rewrite(model, precision=precision, skip_padding=skip_padding, progress=progress, **options)
         conversion = Conversion(**vars(report))
         announce("Writing the converted model")
-        with files.staged(model, destination) as draft:
+        with suppress(_TooCoarse), files.staged(model, destination) as draft:
             del model  # verification loads both files
-            if verify:
-                conversion.verification = verification.verify(
-                    source,
-                    draft,
-                    inputs=inputs,
-                    dims=dims,
-                    shapes=shapes,
-                    tolerance=tolerance,
-                    progress=progress,
-                )
-    return conversion
+            try:
+                if verify:
+                    conversion.verification = verification.verify(
+                        source,
+                        draft,
+                        inputs=inputs,
+                        dims=dims,
+                        shapes=shapes,
+                        tolerance=tolerance,
+                        progress=progress,
+                    )
+            except MismatchError as error:
+                narrow = {each.node for each in report.replacements if each.precision == "int8"} - wide
+                if not narrow:
+                    raise
+                announce("Finding the layers that need 16 bits")
+                wide.update(narrow if is_last else narrow.intersection(error.costliest()) or narrow)
+                raise _TooCoarse from None
+            return conversion
+        return None
+
+    with explained(os.fspath(source)):
+        return next(filter(None, (attempt(is_last=number >= _SEARCHES) for number in count())))
 
 
 def restore(source: StrPath, destination: StrPath) -> int:
     """Writes a converted model in standard operators only, and returns how many nodes that replaced.
 
-    Weights of `precision="fast"` come back as float32 but keep their rounding.
+    Rounded weights come back as float32 but keep their rounding.
     """
     with explained(os.fspath(source)):
         model = files.load(source)
-        count = inline(model)
+        replaced = inline(model)
         files.save(model, destination)
-    return count
+    return replaced

@@ -8,12 +8,15 @@ from pathlib import Path
 import onnxruntime as ort
 
 from ..conversion import convert
-from ..files import StrPath, load
+from ..converter.dequantizing import is_quantised
+from ..files import StrPath, load, save
 from ..ops.graphs import all_nodes, is_random
 from ..ops.schema import DOMAIN, PRECISIONS
 from ..ops.skipping import blanked_outputs
 from ..trials.inputs import Interface
+from ..trials.processes import ProcessError, in_new_process
 from ..trials.sessions import session_options
+from ..verification import MismatchError
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class Contender:
     signature: Interface
     needs_plugin: bool
     random: bool
+    quantised: bool
     zeroed: tuple[int, ...]
     """The positions of the outputs whose padded positions are 0."""
 
@@ -32,7 +36,15 @@ class Contender:
         nodes = list(all_nodes(model))
         needs_plugin = any(node.domain == DOMAIN for node in nodes)
         zeroed = tuple(map(model.graph.outputs.index, blanked_outputs(model)))
-        return cls(label, Path(path), Interface(model), needs_plugin, any(map(is_random, nodes)), zeroed)
+        return cls(
+            label,
+            Path(path),
+            Interface(model),
+            needs_plugin,
+            any(map(is_random, nodes)),
+            any(map(is_quantised, nodes)),
+            zeroed,
+        )
 
     def options(self, threads: int) -> ort.SessionOptions:
         return session_options(threads=threads, plugin=self.needs_plugin)
@@ -46,15 +58,24 @@ def as_given(paths: Sequence[StrPath]) -> list[Contender]:
 
 
 def conversions(
-    source: Path, folder: Path, skip_padding: bool, notes: list[str], progress: Callable[[str], None]
+    source: Path,
+    folder: Path,
+    skip_padding: bool,
+    notes: list[str],
+    progress: Callable[[str], None],
+    precisions: Sequence[str] = PRECISIONS,
 ) -> list[Contender]:
     """`source` converted into `folder` at each precision that changes something."""
     contenders = []
-    for precision in PRECISIONS:
+    for precision in precisions:
         progress(f"Converting at {precision} precision")
         label = "converted" if precision == "full" else precision
         path = folder / f"{label}.onnx"
-        report = convert(source, path, precision=precision, skip_padding=skip_padding, verify=False)
+        try:  # it is verification that decides which layers keep 8 bits
+            report = convert(source, path, precision, verify=precision == "int8", skip_padding=skip_padding)
+        except MismatchError as error:
+            notes.append(f"--precision {precision} is refused: {error}")
+            continue
         if any(it.precision == precision for it in report.replacements) or (
             precision == "full" and report.changed
         ):
@@ -64,3 +85,21 @@ def conversions(
     if skip_padding and not report.skipping.zeroed:
         notes.append(f"--skip-padding does not apply: {report.skipping.obstacle}.")
     return contenders
+
+
+def stock_int8(source: Path, folder: Path) -> Contender | None:
+    """`source` with its products quantised by onnxruntime's dynamic quantiser, if that can and does."""
+    path = folder / "stock-int8.onnx"
+    try:
+        in_new_process(_quantize, source, path)
+    except ProcessError:
+        return None
+    return found if (found := Contender.of("stock int8", path)).quantised else None
+
+
+def _quantize(source: Path, destination: Path) -> None:
+    """In a process of its own, as it sets up logging. It writes beside its input, so that is a copy."""
+    from onnxruntime.quantization import quantize_dynamic
+
+    save(load(source), copy := destination.with_name("float.onnx"))
+    quantize_dynamic(copy, destination, ["MatMul"], use_external_data_format=True)

@@ -20,7 +20,7 @@ from ..trials.guesses import Scale
 from ..trials.inputs import GivenInputs, Sample, read_inputs
 from ..trials.padding import blanked, padded, share_of_padding
 from ..trials.sessions import RunError, Session
-from .contenders import Contender, as_given, conversions
+from .contenders import Contender, as_given, conversions, stock_int8
 from .footprint import measure_footprint
 from .profile import time_by_operator
 from .results import Benchmark, Interrupted, Result
@@ -126,7 +126,9 @@ def _with_conversions(
     if not converted:
         notes.append(f"{original.label} is timed alone, as converting it replaces nothing.")
         return [original]
-    return [replace(original, label="original"), *converted]
+    is_float = converted[-1].label == "int8" and not original.quantised
+    peer = stock_int8(original.path, folder) if is_float else None
+    return [replace(original, label="original"), *converted, *filter(None, [peer])]
 
 
 def _samples(

@@ -22,7 +22,8 @@ def convert(
     model: Model,
     output: options.OutputFile,
     precision: Annotated[
-        Literal["full", "fast"], Option(help="fast multiplies in 16 bits, for a small error.")
+        Literal["full", "fast", "int8"],
+        Option(help="fast multiplies in 16 bits, for a small error; int8 in 8, for a larger one."),
     ] = "full",
     skip_padding: options.SkipPadding = False,
     verify: Annotated[bool, Option(help="Compare the result with the original before writing it.")] = True,
@@ -65,9 +66,10 @@ def convert(
         tabulate(("replaced", "count"), report.counts.items())
     else:
         say("Nothing was replaced.")
-    if precision == "fast":
-        fast = sum((each.kind, each.precision) == ("linear", "fast") for each in report.replacements)
-        say(f"{fast} of the {report.counts.get('linear', 0)} linear layers multiply in 16 bits.")
+    for narrow, bits in (("int8", 8), ("fast", 16)) if precision != "full" else ():
+        layers = sum((each.kind, each.precision) == ("linear", narrow) for each in report.replacements)
+        if layers or narrow == precision:
+            say(f"{layers} of the {report.counts.get('linear', 0)} linear layers multiply in {bits} bits.")
     for line in _on_skipping(report.skipping, skip_padding):
         say(line)
     if explain:

@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from ..ops.graphs import by_port, our_operator
 from .analysis.fact import RESHAPES, known, op
+from .dequantizing import is_quantised
 from .editor import Editor
 from .linear.products import READERS
 from .piece import Objection
@@ -39,7 +40,7 @@ def _kind_and_reason(node: ir.Node, editor: Editor) -> tuple[str, str] | None:
     if name not in (*_QUANTISED, *_OTHER_PRODUCTS) or not _weights(node, editor):
         return None
     if name in _QUANTISED:
-        return "linear", f"its weights are quantised ({name})"
+        return "linear", f"its weights are quantised ({name})" + "; see --precision int8" * is_quantised(node)
     return "linear", "its weights are not a plain second operand" if op(
         node
     ) in READERS else f"{name} is not read"

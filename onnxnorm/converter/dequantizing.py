@@ -31,15 +31,15 @@ class Quantised(NamedTuple):
     """The node that gives the result."""
 
 
-def has_quantised_products(model: ir.Model) -> bool:
-    return any(op(node) in _READERS for node in model.graph.all_nodes())
+def is_quantised(node: ir.Node) -> bool:
+    return op(node) in _READERS
 
 
 def dequantize(model: ir.Model, is_wanted: Callable[[ir.Node], bool]) -> int:
     """Gives the number of products. Their results keep their names."""
     names, matrices, count = Names(model), dict[tuple[Maybe, ...], ir.Value](), 0
     for node in list(model.graph.all_nodes()):
-        found = _READERS[op(node)](node) if op(node) in _READERS and is_wanted(node) else None
+        found = _READERS[op(node)](node) if is_quantised(node) and is_wanted(node) else None
         if not found or not found.x or (tensors := _tensors(found)) is None:
             continue
         if (key := found[1:4]) not in matrices:

@@ -201,21 +201,26 @@ class Rotated(Balanced):
         return rotation.dequantize(stored["W"], stored["WScale"], stored["XScale"], depth, columns)
 
     def unpack_in(self, body: Body, stored: Mapping[str, ir.Value], depth: int, columns: int) -> ir.Value:
-        steps = body.slice(body.Reshape(stored["WScale"], [0, -1, 2 * PANEL]), [0], [PANEL], [2])
-        matrix = Rounded.unpack_in(
-            self, body, {"W": stored["W"], "WScale": steps}, rotation.padded(depth), columns
-        )
-        parts = []
+        wide, parts = _count(columns, PANEL) * PANEL, []
+        integers = _side_by_side(body, stored["W"], [1, 3, 0, 2], columns)
+        steps = body.Reshape(body.Transpose(stored["WScale"], perm=[1, 0, 2]), [-1, 2, wide])
         for start, stop, size in rotation.pieces(depth):
-            part = body.slice(matrix, [start], [stop])
-            for side, inner in ((size // PANEL, PANEL * columns), (PANEL, columns)):  # a Kronecker product
-                part = body.MatMul(body.array(rotation.hadamard(side)), body.Reshape(part, [-1, side, inner]))
-            parts.append(body.Reshape(part, [-1, columns]))
-        return _cut(
-            body,
-            body.Mul(body.Concat(*parts, axis=0), body.Reshape(stored["XScale"], [-1, 1])),
-            depth,
-            columns,
+            # The matrix is a Kronecker product of two that are small enough to store.
+            outer, inner = (rotation.hadamard(side) for side in (size // PANEL, PANEL))
+            turn = body.Reshape(
+                body.Mul(body.array(outer[:, None, :, None]), body.array(inner[:, None])), [size, size]
+            )
+            turn = body.Mul(body.Reshape(body.slice(stored["XScale"], [start], [stop]), [-1, size, 1]), turn)
+            part = body.Cast(
+                body.Reshape(body.slice(integers, [start], [stop]), [-1, size, wide]), to=body.arithmetic
+            )
+            own = body.slice(steps, [start // BLOCK, 0], [_count(stop, BLOCK), 1])
+            parts.append(body.Reshape(body.Mul(body.MatMul(turn, part), own), [-1, wide]))
+        matrix = parts[0] if len(parts) == 1 else body.Concat(*parts, axis=0)
+        return (
+            matrix
+            if (depth, columns) == (rotation.padded(depth), wide)
+            else _cut(body, matrix, depth, columns)
         )
 
 

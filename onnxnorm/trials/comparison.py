@@ -1,7 +1,7 @@
 """How far apart two results are, and how far apart they may be."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +10,10 @@ from .sessions import Output
 
 BOUNDS = {"float64": 1e-7, "float32": 3e-5, "float16": 5e-3, "bfloat16": 4e-2}
 """The relative L2 error that rounding explains. float64's allows for epsilon being stored as a float32."""
-FAST_BOUND = 2e-3
-"""The same for `precision="fast"`."""
+PRECISION_BOUNDS = {"full": 0.0, "fast": 2e-3, "int8": 5e-2}
+"""The same for products of rounded integers."""
+CACHE_FACTOR = 2
+"""For a decoder's cache at int8. It is no result, and its errors are in the logits of the later tokens."""
 FEW = 64
 """So few numbers may all be near 0 by chance, and then do not show how large such numbers are."""
 
@@ -54,6 +56,8 @@ class Judge(NamedTuple):
     tolerance: float | None = None
     magnitudes: Mapping[str, float] = {}
     """How large the elements of some outputs usually are. An error counts against at least that."""
+    caches: Collection[str] = ()
+    """Outputs that may err by `CACHE_FACTOR` times the floor."""
 
     def compare(self, expected: Results, actual: Results) -> Difference:
         """The worst difference between outputs of the same name."""
@@ -70,7 +74,11 @@ class Judge(NamedTuple):
 
     def _compare(self, name: str, a: np.ndarray, b: np.ndarray) -> Difference:
         discrete = not is_float(a)
-        default = 0.0 if discrete else max(self.floor, BOUNDS[a.dtype.name])
+        default = (
+            0.0
+            if discrete
+            else max(self.floor * (CACHE_FACTOR if name in self.caches else 1), BOUNDS[a.dtype.name])
+        )
         unknown = Difference(
             name, math.inf, default if self.tolerance is None else self.tolerance, discrete, size=a.size
         )

@@ -1,9 +1,10 @@
 """Looks inside two models, at the values around each replaced piece, as they run on one sample."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 
+import numpy as np
 import onnx_ir as ir
 
 from ..ops.graphs import all_nodes, is_random
@@ -67,8 +68,28 @@ class Interior:
         model = excerpt.to_model(feeds)
         for seed, node in enumerate(list(model.graph)):
             for value in (value for value in node.outputs if value.name in errors):
-                _disturb(value, errors[value.name or ""], seed, model.graph, node)
+                _disturb(value, errors[value.name or ""], seed, node)
         return run_unoptimised(model, [feeds])[0]
+
+    def shifted(self, errors: Sequence[Mapping[str, np.ndarray]], watched: Sequence[str]) -> list[Outputs]:
+        """The original's watched values with each set of errors added to the values that it names."""
+        known = ir.convenience.create_value_mapping(self._original.graph, include_subgraphs=False)
+        excerpt = Excerpt(
+            self._original, self._feeds, _computed((known[it] for it in watched if it in known), self._feeds)
+        )
+        feeds = excerpt.feeds(self._feeds)
+        model, arrays = excerpt.to_model(feeds), {name: it for each in errors for name, it in each.items()}
+        for node in list(model.graph):
+            for value in (value for value in node.outputs if value.name in arrays):
+                zero = feeds[f"{value.name} (error)"] = np.zeros((), arrays[value.name or ""].dtype)
+                model.graph.inputs.append(
+                    error := ir.val(f"{value.name} (error)", ir.DataType.from_numpy(zero.dtype))
+                )
+                _follow(value, [ir.node("Add", [value, error])], node)
+        runs = [
+            {key: it for name, it in each.items() if (key := f"{name} (error)") in feeds} for each in errors
+        ]
+        return run_unoptimised(model, [feeds | each for each in runs])
 
     def _run_converted(self, given: Collection[str], wanted: Iterable[ir.Value], values: Results) -> Outputs:
         try:
@@ -90,15 +111,19 @@ def _computed(values: Iterable[ir.Value], given: Collection[str]) -> list[ir.Val
     return [value for value in dict.fromkeys(values) if value.producer() and value.name not in given]
 
 
-def _disturb(value: ir.Value, error: float, seed: int, graph: ir.Graph, producer: ir.Node) -> None:
+def _disturb(value: ir.Value, error: float, seed: int, producer: ir.Node) -> None:
     spread = math.sqrt(3) * error
     factors = ir.node(
         "RandomUniformLike", [value], {"low": 1 - spread, "high": 1 + spread, "seed": float(seed)}
     )
-    product = ir.node("Mul", [value, factors.outputs[0]])
-    value.replace_all_uses_with(product.outputs[0], replace_graph_outputs=True)
-    for reader in (factors, product):
+    _follow(value, [factors, ir.node("Mul", [value, factors.outputs[0]])], producer)
+
+
+def _follow(value: ir.Value, nodes: list[ir.Node], producer: ir.Node) -> None:
+    """The nodes read `value` first, and the last one's result takes its place."""
+    result = nodes[-1].outputs[0]
+    value.replace_all_uses_with(result, replace_graph_outputs=True)
+    for reader in nodes:
         reader.replace_input_with(0, value)
-    name, value.name = value.name, f"{value.name} (undisturbed)"
-    product.outputs[0].name = name
-    graph.insert_after(producer, [factors, product])
+    result.name, value.name = value.name, f"{value.name} (undisturbed)"
+    producer.append(nodes)

@@ -1,5 +1,6 @@
 """What a verification found."""
 
+from collections.abc import Callable, Collection
 from dataclasses import asdict, dataclass
 from typing import Literal
 
@@ -8,6 +9,9 @@ from ..support.errors import OnnxNormError
 
 class MismatchError(OnnxNormError):
     """Two models compute different things."""
+
+    costliest: Callable[[], Collection[str]] = staticmethod(tuple)
+    """Finds int8 nodes that might mend it by taking 16 bits. Both files must still be in place."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,10 @@ class Verification:
     """How many replaced pieces were checked on their own."""
     unchecked: tuple[str, ...] = ()
     """The pieces that needed such a check and could not be given one."""
+    cosine: float | None = None
+    """For int8: the mean cosine of the first output's rows and the original's, unless they are logits."""
+    top_choice: float | None = None
+    """And the share of those rows whose largest element is the same, unless they are embeddings."""
 
     @property
     def verified(self) -> bool:
@@ -42,6 +50,12 @@ class Verification:
         if self.scope == "outputs":
             text = (
                 f"{'Verified: outputs' if self.verified else 'Outputs'} agree on {self.inputs} ({measured})."
+            )
+            text += "" if self.cosine is None else f" The mean cosine is {self.cosine:.5f}."
+            text += (
+                ""
+                if self.top_choice is None
+                else f" The top choice is the same in {self.top_choice:.1%} of the rows."
             )
             text += f" But {self.reason}." if self.reason else ""
         else:

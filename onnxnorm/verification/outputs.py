@@ -47,6 +47,7 @@ class Comparison:
     def worst(self) -> Observation:
         """Among the outputs and what the first steps read. It is no fault of onnxruntime's optimiser."""
         found = self._worst(results := self._run(self._b))
+        self.results = results if isinstance(results, list) else []
         if not found.difference.acceptable and (magnitudes := self._usual_magnitudes(found)):
             self.judge = self.judge._replace(magnitudes=magnitudes)
             found = self._worst(results)

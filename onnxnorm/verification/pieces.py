@@ -13,7 +13,7 @@ import onnx_ir as ir
 
 from ..ops.formats import FORMATS, KN
 from ..ops.graphs import downstream, our_operator, subgraphs
-from ..trials.comparison import BOUNDS, FAST_BOUND
+from ..trials.comparison import BOUNDS, PRECISION_BOUNDS
 from .excerpts import Excerpt, names
 
 
@@ -36,18 +36,18 @@ class Twins:
         return rounding_bound([*self.original.nodes, *self.converted.nodes])
 
 
-def is_fast(node: ir.Node) -> bool:
+def precision_of(node: ir.Node) -> str:
     if not our_operator(node):
-        return False
+        return "full"
     layout = FORMATS.get(node.attributes.get_int("weights_format", 0), KN)
-    return layout.products != "floats" or node.attributes.get_string("precision") == "fast"
+    return "fast" if node.attributes.get_string("precision") == "fast" else layout.precision
 
 
 def rounding_bound(nodes: Collection[ir.Node]) -> float:
     """The bound of the coarsest arithmetic among `nodes`."""
     dtypes = {dtype for node in nodes for dtype in _arithmetic_types(node)}
     bounds = [BOUNDS.get(dtype.numpy().name, 0.0) for dtype in dtypes if dtype]
-    return max([*bounds, FAST_BOUND if any(map(is_fast, nodes)) else 0.0])
+    return max([*bounds, 0.0, *(PRECISION_BOUNDS[precision_of(node)] for node in nodes)])
 
 
 def _arithmetic_types(node: ir.Node) -> list[ir.DataType | None]:

@@ -2,29 +2,37 @@
 
 import math
 import os
+import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
+from functools import cache
+from pathlib import Path
 
+import numpy as np
 import onnx_ir as ir
 
+from ..converter.dequantizing import dequantize, is_quantised
 from ..converter.widening import widen
-from ..files import StrPath, fits_one_file, load
+from ..files import StrPath, fits_one_file, load, write_scratch
 from ..ops.graphs import all_nodes, is_random, our_operator
 from ..ops.skipping import keep_padding, skips_rows
 from ..support.errors import OnnxNormError, explained
-from ..trials.comparison import BOUNDS, Judge, Results, is_informative, severity
+from ..trials.comparison import BOUNDS, PRECISION_BOUNDS, Judge, Results, is_informative, severity
 from ..trials.inputs import CannotGuessError, GivenInputs, Interface
 from ..trials.sessions import Outputs, RunError, Session, session_options
 from .branches import along, routes
 from .excerpts import names
 from .interior import Interior, pin_random_numbers
+from .likeness import Likeness, likeness
 from .outcome import MismatchError, Verification
 from .outputs import Comparison, Observation
 from .padding import Padding
-from .pieces import Twins, find_pieces, is_fast, name_nodes, rounding_bound
+from .pieces import Twins, find_pieces, name_nodes, precision_of, rounding_bound
 from .piecewise import Agreement, check_piece
-from .samples import Request, Trial, run_trials
+from .samples import Request, Trial, caches_among, run_trials
+from .sensitivity import costliest
+from .steps import Steps
 from .stock import run_without_plugin
 
 _LUCK = 10  # by how much one error may move the outputs more than another of its size
@@ -55,10 +63,12 @@ def verify(
     """
     if tolerance is not None and not 0 <= tolerance < math.inf:
         raise OnnxNormError(f"the tolerance must be a finite number of at least 0, not {tolerance}")
-    with explained(f"{os.fspath(a)} or {os.fspath(b)}"):
-        return _Verifier(
-            a, b, Request(inputs, dims, shapes), tolerance, progress or (lambda step: None)
-        ).run()
+    with (
+        explained(f"{os.fspath(a)} or {os.fspath(b)}"),
+        tempfile.TemporaryDirectory(prefix="onnxnorm-") as folder,
+    ):
+        request = Request(inputs, dims, shapes)
+        return _Verifier(a, b, request, tolerance, progress or (lambda step: None), Path(folder)).run()
 
 
 class _Verifier:
@@ -69,11 +79,23 @@ class _Verifier:
         request: Request,
         tolerance: float | None,
         progress: Callable[[str], None],
+        scratch: Path,
     ) -> None:
         self._a, self._b, self._request, self._progress = a, b, request, progress
         self._source = "generated inputs" if request.inputs is None else "the given inputs"
         self._original, self._converted = load(a), load(b)
         _require_same_interface(self._original, self._converted)
+        # What a quantised file was meant to compute is known best with its inputs not rounded.
+        staying = {
+            name for node in all_nodes(self._converted) for name in names(node.outputs) if is_quantised(node)
+        }
+        self._quantised = (
+            a if dequantize(self._original, lambda node: node.outputs[0].name not in staying) else None
+        )
+        if self._quantised:
+            self._a = write_scratch(self._original, scratch)
+            self._original = load(self._a)
+        self._worst: Observation | None = None
         self._signature, self._padding = Interface(self._original), Padding(self._converted)
         self._skips = any(map(skips_rows, self._converted.graph))
         # The file runs as it is, but its insides can be compared only if it computes every row.
@@ -85,6 +107,11 @@ class _Verifier:
         # The file runs as it is, but what is cut out of it must not round to float16 at the cuts.
         floor = BOUNDS["float16"] if widen(self._original) else 0.0
         self._judge = Judge(max(floor, rounding_bound(self._ours or nodes)), tolerance)
+        self._is_int8 = "int8" in map(precision_of, self._ours)
+        if self._is_int8:
+            self._judge = self._judge._replace(
+                caches=caches_among(names(self._original.graph.outputs), self._signature.inputs)
+            )
         self._agreements: dict[str, Agreement | None] = {}
         """For each piece that was tried on its own: None if no inputs were found."""
         self._seen: set[str] = set()
@@ -92,21 +119,45 @@ class _Verifier:
 
     def run(self) -> Verification:
         try:
+            return self._run()
+        except MismatchError as error:
+            error.costliest = self._costliest
+            raise
+
+    def _costliest(self) -> set[str]:
+        narrow = {node.name or "" for node in self._ours if precision_of(node) == "int8"}
+        if not narrow or self._worst is None:
+            return narrow
+        difference, trial = self._worst
+        scores = (node.inputs[0] for node in Steps.of(self._converted.graph).first)
+        excess = 2.0 if difference.discrete or not difference.bound else difference.error / difference.bound
+        watched = names([*self._original.graph.outputs, *scores])
+        return (
+            costliest(next(self._interiors([trial])), self._judge, watched, min(max(excess, 1), 1e3))
+            or narrow
+        )
+
+    def _run(self) -> Verification:
+        try:
             trials, reason = self._run_original(), ""
         except CannotGuessError as error:
             trials, reason = [], str(error)
         with ThreadPoolExecutor(1) as beside:
             feeds = [trial.sample.feeds for trial in trials]
-            stock = beside.submit(run_without_plugin, self._a, self._b, feeds) if self._ours else None
-            if stock and not fits_one_file(self._converted):  # it is too large to be loaded twice
-                stock.result()
+            stock = cache(lambda: beside.submit(run_without_plugin, self._a, self._b, feeds))
+            if self._ours and not fits_one_file(self._converted):  # it is too large to be loaded twice
+                stock().result()
+            elif self._ours and not self._is_int8:  # which may well need another attempt
+                stock()
             if trials and (random := next(filter(is_random, all_nodes(self._original)), None)):
                 reason = f"it draws random numbers ({random.op_type})"
                 pin_random_numbers(self._original)
                 pin_random_numbers(self._converted)
             outcome = self._by_pieces(reason, trials) if reason else self._by_outputs(trials, stock)
-            if stock:
-                stock.result()
+            if self._ours:
+                stock().result()
+        if self._quantised:
+            outcome = replace(outcome, inputs=f"{outcome.inputs}, against the original's weights in float32")
         if self._padding.flags:
             outcome = replace(outcome, inputs=f"{outcome.inputs}, at the real positions")
         return outcome
@@ -121,13 +172,19 @@ class _Verifier:
         trials = run_trials(session, self._signature, self._request, samples)
         return [it._replace(expected=self._padding.applied(it.expected, it.sample.feeds)) for it in trials]
 
-    def _by_outputs(self, trials: list[Trial], stock: Future[list[Outputs] | None] | None) -> Verification:
+    def _by_outputs(
+        self, trials: list[Trial], stock: Callable[[], Future[list[Outputs] | None]]
+    ) -> Verification:
+        if self._quantised:
+            self._hold_to_quantised(self._quantised, trials)
         self._progress("Running the converted model")
         comparison = Comparison(
             (self._a, self._b), (self._original, self._converted), trials, self._judge, self._padding
         )
-        found = comparison.worst()
+        found = self._worst = comparison.worst()
         self._judge = comparison.judge
+        if self._ours and found.difference.acceptable:
+            stock()
         scored = zip(trials, comparison.scores, strict=True)
         if not found.difference.acceptable:
             outcome = self._explain(found, comparison)
@@ -136,9 +193,22 @@ class _Verifier:
         else:
             outcome = self._by_pieces(f"its outputs are saturated, constant or NaN on {self._source}", trials)
         self._progress("Running it without the plugin")
-        if stock and (results := stock.result()):
+        if self._ours and (results := stock().result()):
             comparison.check_without_plugin(results, found.difference.acceptable)
         return outcome
+
+    def _hold_to_quantised(self, path: StrPath, trials: list[Trial]) -> None:
+        """The result must be no further off than the file itself is."""
+        session = Session(path, session_options(optimize=False))
+        results = (self._padding.applied(session.run(it.sample.feeds), it.sample.feeds) for it in trials)
+        found = (
+            each
+            for it, result in zip(trials, results, strict=True)
+            for each in self._judge.differences(it.expected, result)
+        )
+        errors = [each.error for each in found if not each.discrete]
+        own = float(f"{np.median(errors):.2g}") if errors else math.inf
+        self._judge = self._judge._replace(floor=min(self._judge.floor, max(own, PRECISION_BOUNDS["fast"])))
 
     def _agreed(self, found: Observation, comparison: Comparison) -> Verification:
         """The outputs may not depend on every piece, so each must be seen to be right too."""
@@ -155,7 +225,11 @@ class _Verifier:
         )
         inputs = f"{self._source} with {' and with '.join(str(trial.sample) for trial in comparison.trials)}"
         error, bound = found.difference.error, found.difference.bound
-        return Verification("outputs", error, bound, inputs, reason or "", len(checked), unchecked)
+        pairs = [
+            (trial.expected, it) for trial, it in zip(comparison.trials, comparison.results, strict=False)
+        ]
+        alike = likeness(pairs) if pairs and self._is_int8 else Likeness()
+        return Verification("outputs", error, bound, inputs, reason or "", len(checked), unchecked, *alike)
 
     def _by_pieces(self, reason: str, trials: list[Trial]) -> Verification:
         """The original supplies each piece's inputs, if it runs, and the rest is checked as well."""
@@ -184,7 +258,8 @@ class _Verifier:
             comparison.check_skipping(trial)
         is_score = difference.output in names(node.inputs[0] for node in comparison.steps.first)
         stepped = not is_score and (difference.discrete or bool(comparison.steps.inner))
-        remedy = "; use full precision, or accept the error with --tolerance" * any(map(is_fast, self._ours))
+        is_rounded = any(precision_of(node) != "full" for node in self._ours)
+        remedy = "; use full precision, or accept the error with --tolerance" * is_rounded
         if self._judge.tolerance is not None or (remedy and not stepped and comparison.noise.acceptable):
             raise MismatchError(message + remedy)
         try:

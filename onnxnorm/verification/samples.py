@@ -1,7 +1,7 @@
 """The inputs that a model is verified on: plain ones, and those made from them to reach its other uses."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -107,6 +107,16 @@ def _padding(feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     for mask in masks.values():
         mask[-1:, -(mask.shape[1] // 3) :] = mask[:1, 1] = 0
     return masks
+
+
+def caches_among(outputs: Iterable[str], inputs: Iterable[str]) -> frozenset[str]:
+    """Those that a decoder takes back in its next step."""
+    taken = {_TENSE.sub("", name) for name in inputs if _TENSE.search(name)}
+    return frozenset(
+        name
+        for name in outputs
+        if "present" in name or (_TENSE.search(name) and _TENSE.sub("", name) in taken)
+    )
 
 
 def _next_step(trial: Trial) -> dict[str, np.ndarray]:

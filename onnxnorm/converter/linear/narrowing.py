@@ -10,7 +10,7 @@ from ...ops.formats import INT8, INT15, Balanced
 from ...ops.graphs import our_operator
 from ...ops.rotation import padded
 from ...ops.schema import EMBEDDING, PRECISIONS
-from ..analysis.fact import attribute, op
+from ..analysis.fact import attribute, known, op
 from ..editor import Editor, label
 from .layer import Linear
 from .weights import Weights
@@ -33,7 +33,9 @@ class Choice(NamedTuple):
 class Narrowing:
     def __init__(self, editor: Editor, precision: str, wide: Collection[str]) -> None:
         """`wide` names the layers that were found to need 16 bits."""
-        self._precision, self._wide, self._choices = precision, wide, dict[ir.Node, Choice]()
+        self._editor, self._precision, self._choices = editor, precision, dict[ir.Node, Choice]()
+        # Layers on one input may be one node, so they go together.
+        self._wide = {self._source(node) for node in editor.nodes() if label(node) in wide and node.inputs}
         self._tables = {_table_shape(node, editor) for node in editor.model.graph.all_nodes()}
 
     def choice(self, linear: Linear) -> Choice:
@@ -43,6 +45,11 @@ class Narrowing:
             is_narrower = found.layout is not None and PRECISIONS.index(found.layout.precision) > now
             self._choices[linear.anchor] = found if is_narrower else found._replace(layout=None)
         return self._choices[linear.anchor]
+
+    def _source(self, node: ir.Node) -> str | None:
+        """By name, since a value is replaced along with its producer."""
+        x = known(node.inputs[0])
+        return [x, *self._editor.upstream(x)][-1].name
 
     def _choose(self, linear: Linear) -> Choice:
         depth, columns = linear.weights.shape
@@ -58,7 +65,7 @@ class Narrowing:
             return Choice(
                 INT15, "it takes 16 bits: it scores a vocabulary, where 8 would change the top choice"
             )
-        if label(linear.anchor) in self._wide:
+        if self._source(linear.anchor) in self._wide:
             return Choice(INT15, "it takes 16 bits: 8 cost the outputs too much on the verified inputs")
         return Choice(INT8)
 
