@@ -22,7 +22,7 @@ CASES = [
     ("bert-base", 1, 128),
     ("minilm-int8", 8, 128),
 ]
-FIRST, LAST = 101, 102
+TOKENIZER, FIRST, LAST = "bert-tokenizer.json", 101, 102
 
 
 def prepare(path: Path, texts: int, length: int, setting: Setting) -> Work:
@@ -30,7 +30,7 @@ def prepare(path: Path, texts: int, length: int, setting: Setting) -> Work:
 
     manual = (Path(__file__).parents[1] / "docs/architecture.md").read_text("utf-8")
     prose = " ".join(re.findall(r"^[A-Za-z].*", manual, re.MULTILINE)).replace("`", "")
-    tokenizer = Tokenizer.from_file(str(setting.models / "bert-tokenizer.json"))
+    tokenizer = Tokenizer.from_file(str(setting.models / TOKENIZER))
     words = np.resize(tokenizer.encode(prose, add_special_tokens=False).ids, (texts, length - 2))
     ids = np.pad(words, ((0, 0), (1, 1)), constant_values=((0, 0), (FIRST, LAST)))
     feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
@@ -41,10 +41,10 @@ def prepare(path: Path, texts: int, length: int, setting: Setting) -> Work:
 
 def cases(setting: Setting) -> Iterator[Case]:
     for name, *sizes in CASES:
-        if (path := setting.models / f"{name}.onnx").exists():
+        if (path := setting.models / f"{name}.onnx").exists() and (setting.models / TOKENIZER).exists():
             yield Case(f"{name} {times(tuple(sizes))}", partial(prepare, path, *sizes))
         else:
-            print(f"{path} is missing: python models/fetch.py {name} bert-tokenizer.json", file=sys.stderr)
+            print(f"{name} is missing: python models/fetch.py {name} {TOKENIZER}", file=sys.stderr)
 
 
 SECTION = Section(

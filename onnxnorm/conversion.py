@@ -6,13 +6,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
 
-from . import files, verification
+from . import files
 from .converter import Report, rewrite
 from .files import StrPath
 from .ops.bodies import inline
 from .support.errors import explained
 from .trials.inputs import GivenInputs
 from .verification import MismatchError, Verification
+from .verification.procedure import Verifier, verifier
+from .verification.samples import Request
 
 _SEARCHES = 3  # for the layers that need 16 bits, after which all take them
 
@@ -60,6 +62,16 @@ def convert(
     """
     announce, wide = progress or (lambda step: None), set[str]()
 
+    def verdict(checking: Verifier, is_last: bool) -> Verification:
+        try:
+            return checking.run()
+        except MismatchError:
+            if not (narrow := checking.int8_nodes - wide):
+                raise
+        announce("Finding the layers that need 16 bits")
+        wide.update(narrow if is_last else narrow & checking.costliest() or narrow)
+        raise _TooCoarse
+
     def attempt(is_last: bool) -> Conversion | None:
         """None if more layers have to take 16 bits."""
         announce("Reading the model")
@@ -71,24 +83,9 @@ def convert(
         announce("Writing the converted model")
         with suppress(_TooCoarse), files.staged(model, destination) as draft:
             del model  # verification loads both files
-            try:
-                if verify:
-                    conversion.verification = verification.verify(
-                        source,
-                        draft,
-                        inputs=inputs,
-                        dims=dims,
-                        shapes=shapes,
-                        tolerance=tolerance,
-                        progress=progress,
-                    )
-            except MismatchError as error:
-                narrow = {each.node for each in report.replacements if each.precision == "int8"} - wide
-                if not narrow:
-                    raise
-                announce("Finding the layers that need 16 bits")
-                wide.update(narrow if is_last else narrow.intersection(error.costliest()) or narrow)
-                raise _TooCoarse from None
+            if verify:
+                with verifier(source, draft, Request(inputs, dims, shapes), tolerance, progress) as checking:
+                    conversion.verification = verdict(checking, is_last)
             return conversion
         return None
 

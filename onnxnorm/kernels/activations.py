@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
@@ -56,6 +56,28 @@ ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
     "quick_gelu": quick_gelu,
 }
 COSTLY = ACTIVATIONS.keys() - {"none", "relu"}
+
+
+def _coarse_gelu(odd_part: Callable[[float], float], x: Value) -> Value:
+    """Within 4e-4, in a third of the operations."""
+    raised = maximum(x, -4)
+    inner = minimum(raised, 4)
+    return raised * (inner * _polynomial(inner * inner, odd_part, 0.0, 16.0, 7) + 0.5)
+
+
+def _erf_ratio(square: float) -> float:
+    return math.erf(math.sqrt(square / 2)) / 2 / math.sqrt(square)
+
+
+def _cubic_ratio(square: float) -> float:
+    return math.tanh(math.sqrt(2 * square / math.pi) * (1 + 0.044715 * square)) / 2 / math.sqrt(square)
+
+
+COARSE_ACTIVATIONS = ACTIVATIONS | {
+    "gelu": partial(_coarse_gelu, _erf_ratio),
+    "gelu_tanh": partial(_coarse_gelu, _cubic_ratio),
+}
+"""For sums of 8-bit products, which err far more."""
 
 
 def _tail_over_density(u: float) -> float:

@@ -1,6 +1,5 @@
 """What a verification found."""
 
-from collections.abc import Callable, Collection
 from dataclasses import asdict, dataclass
 from typing import Literal
 
@@ -9,9 +8,6 @@ from ..support.errors import OnnxNormError
 
 class MismatchError(OnnxNormError):
     """Two models compute different things."""
-
-    costliest: Callable[[], Collection[str]] = staticmethod(tuple)
-    """Finds int8 nodes that might mend it by taking 16 bits. Both files must still be in place."""
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -61,17 +62,24 @@ def verify(
         tolerance: The relative L2 error to accept. By default it follows from the models' arithmetic.
         progress: Called with a description of each step as it starts.
     """
+    with verifier(a, b, Request(inputs, dims, shapes), tolerance, progress) as checking:
+        return checking.run()
+
+
+@contextmanager
+def verifier(
+    a: StrPath, b: StrPath, request: Request, tolerance: float | None, progress: Callable[[str], None] | None
+) -> Iterator["Verifier"]:
     if tolerance is not None and not 0 <= tolerance < math.inf:
         raise OnnxNormError(f"the tolerance must be a finite number of at least 0, not {tolerance}")
     with (
         explained(f"{os.fspath(a)} or {os.fspath(b)}"),
         tempfile.TemporaryDirectory(prefix="onnxnorm-") as folder,
     ):
-        request = Request(inputs, dims, shapes)
-        return _Verifier(a, b, request, tolerance, progress or (lambda step: None), Path(folder)).run()
+        yield Verifier(a, b, request, tolerance, progress or (lambda step: None), Path(folder))
 
 
-class _Verifier:
+class Verifier:
     def __init__(
         self,
         a: StrPath,
@@ -107,8 +115,8 @@ class _Verifier:
         # The file runs as it is, but what is cut out of it must not round to float16 at the cuts.
         floor = BOUNDS["float16"] if widen(self._original) else 0.0
         self._judge = Judge(max(floor, rounding_bound(self._ours or nodes)), tolerance)
-        self._is_int8 = "int8" in map(precision_of, self._ours)
-        if self._is_int8:
+        self.int8_nodes = {node.name or "" for node in self._ours if precision_of(node) == "int8"}
+        if self.int8_nodes:
             self._judge = self._judge._replace(
                 caches=caches_among(names(self._original.graph.outputs), self._signature.inputs)
             )
@@ -117,27 +125,17 @@ class _Verifier:
         self._seen: set[str] = set()
         """The pieces whose results were right inside the whole model."""
 
-    def run(self) -> Verification:
-        try:
-            return self._run()
-        except MismatchError as error:
-            error.costliest = self._costliest
-            raise
-
-    def _costliest(self) -> set[str]:
-        narrow = {node.name or "" for node in self._ours if precision_of(node) == "int8"}
-        if not narrow or self._worst is None:
-            return narrow
+    def costliest(self) -> set[str]:
+        """After a mismatch, the int8 nodes that might mend it by taking 16 bits."""
+        if self._worst is None:
+            return set()
         difference, trial = self._worst
         scores = (node.inputs[0] for node in Steps.of(self._converted.graph).first)
         excess = 2.0 if difference.discrete or not difference.bound else difference.error / difference.bound
         watched = names([*self._original.graph.outputs, *scores])
-        return (
-            costliest(next(self._interiors([trial])), self._judge, watched, min(max(excess, 1), 1e3))
-            or narrow
-        )
+        return costliest(next(self._interiors([trial])), self._judge, watched, min(max(excess, 1), 1e3))
 
-    def _run(self) -> Verification:
+    def run(self) -> Verification:
         try:
             trials, reason = self._run_original(), ""
         except CannotGuessError as error:
@@ -147,7 +145,7 @@ class _Verifier:
             stock = cache(lambda: beside.submit(run_without_plugin, self._a, self._b, feeds))
             if self._ours and not fits_one_file(self._converted):  # it is too large to be loaded twice
                 stock().result()
-            elif self._ours and not self._is_int8:  # which may well need another attempt
+            elif self._ours and not self.int8_nodes:  # which may well need another attempt
                 stock()
             if trials and (random := next(filter(is_random, all_nodes(self._original)), None)):
                 reason = f"it draws random numbers ({random.op_type})"
@@ -228,7 +226,7 @@ class _Verifier:
         pairs = [
             (trial.expected, it) for trial, it in zip(comparison.trials, comparison.results, strict=False)
         ]
-        alike = likeness(pairs) if pairs and self._is_int8 else Likeness()
+        alike = likeness(pairs) if pairs and self.int8_nodes else Likeness()
         return Verification("outputs", error, bound, inputs, reason or "", len(checked), unchecked, *alike)
 
     def _by_pieces(self, reason: str, trials: list[Trial]) -> Verification:

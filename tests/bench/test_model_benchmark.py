@@ -31,11 +31,17 @@ def write(tmp_path):
 
 def test_one_model_is_compared_with_its_conversions():
     report = benchmark(ENCODER, dims={"sequence_length": 8}, threads=1, budget=BRIEF, profile=True)
-    original, converted, fast = report.results
-    assert [result.model for result in report.results] == ["original", "converted", "fast"]
+    original, converted, fast, int8, stock = report.results
+    assert [result.model for result in report.results] == [
+        "original",
+        "converted",
+        "fast",
+        "int8",
+        "stock int8",
+    ]
     assert original.speedup == 1
     assert converted.error < 1e-5
-    assert converted.error < fast.error < 1e-3
+    assert converted.error < fast.error < 1e-3 < min(int8.error, stock.error) < 5e-2
     assert "XWPlusB" in converted.profile.keys() - original.profile.keys()
     assert report.defaults == {"batch_size": 1}
 

@@ -19,6 +19,7 @@ FORMATS = {
     "float16": ("weights_format", 4, 1e-6),
     "bfloat16": ("weights_format", 5, 1e-6),
     "int15": ("weights_format", 6, 5e-4),
+    "int8": ("weights_format", 7, 1.5e-2),
     "embedding": ("weights_format", 2, 1e-6),
     "fast_attention": ("precision", b"fast", 5e-4),
     "split": ("split", [16, 16], 1e-6),

@@ -10,7 +10,7 @@ import pytest
 import reference
 from harness import signature_of
 
-from onnxnorm.arrays.calling import settings_of
+from onnxnorm.arrays.calling import run, settings_of
 from onnxnorm.jit import (
     ADDRESS,
     INT8,
@@ -29,7 +29,7 @@ from onnxnorm.jit import (
     stack,
 )
 from onnxnorm.jit.targets import host_targets
-from onnxnorm.ops import packing
+from onnxnorm.ops import formats, packing
 from onnxnorm.ops.formats import INT15, LOSSLESS
 from onnxnorm.ops.schema import OPERATORS
 from onnxnorm.runtime.abi import ABSENT, Call
@@ -43,8 +43,25 @@ WIDEST_MULTIPLY = {
     "avx2vnni": r"vpdpwssd.*ymm",
     "avx2": r"vpmaddwd.*ymm",
     "generic": r"pmaddwd.*xmm",
+    "neondot": r"smlal.*\.4s",
     "neon": r"smlal.*\.4s",
 }
+WIDEST_BYTES = WIDEST_MULTIPLY | {
+    "avx512amd": r"vpdpbusd.*zmm",
+    "avx512vnni": r"vpdpbusd.*zmm",
+    "avx512": r"vpmaddubsw.*zmm",
+    "avx2vnni": r"vpdpbusd.*ymm",
+    "avx2": r"vpmaddubsw.*ymm",
+    "neondot": r"sdot.*\.16b",
+}
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_each_target_uses_its_widest_products_of_bytes(name):
+    signature = Signature(OPERATORS["XWPlusB"], "float32", "int8")
+    assert re.search(
+        WIDEST_BYTES[name], program_for(signature.variant(signature.forms[0], TARGETS[name])).assembly()
+    )
 
 
 @pytest.mark.parametrize("name", TARGETS)
@@ -62,12 +79,12 @@ def embedded(data):
     return constant_array(np.frombuffer(data + bytes(8 - len(data) % 8), np.int64).tolist())
 
 
-def run_on_arm(folder, name, inputs, attributes, shapes):
+def run_on_arm(folder, name, inputs, attributes, shapes, target="neon"):
     """Links the operator with a `main` that holds its inputs and prints its outputs."""
     signature = signature_of(name, inputs)
     settings, variant = (
         settings_of(signature, attributes),
-        signature.variant(signature.form_for(attributes), TARGETS["neon"]),
+        signature.variant(signature.form_for(attributes), TARGETS[target]),
     )
     outputs = [
         np.empty(shape, dtype.name) for shape, dtype in zip(shapes, signature.output_dtypes, strict=False)
@@ -136,11 +153,29 @@ def arm_cases():
     yield "ReduceDotGrad", [row, x, y], {"axis": 0}, 4e-6
 
 
-@pytest.mark.skipif(TARGETS["neon"] in host_targets(), reason="this CPU runs the target in the other tests")
-@pytest.mark.skipif(
-    not (shutil.which("qemu-aarch64") and shutil.which("aarch64-linux-gnu-gcc")),
-    reason="needs qemu-user and gcc-aarch64-linux-gnu",
+emulated = pytest.mark.skipif(
+    TARGETS["neon"] in host_targets()
+    or not all(map(shutil.which, ("qemu-aarch64", "aarch64-linux-gnu-gcc"))),
+    reason="this CPU runs the target in the other tests"
+    if TARGETS["neon"] in host_targets()
+    else "needs qemu-user and gcc-aarch64-linux-gnu",
 )
+
+
+@emulated
+@pytest.mark.parametrize("target", ["neon", "neondot"])
+def test_arm_code_gives_the_same_bits_in_int8(tmp_path, target):
+    generator = np.random.default_rng(0)
+    x, w = (generator.standard_t(3, shape).astype("f") for shape in ((23, 200), (200, 37)))
+    stored, *scales = formats.INT8.pack(w).values()
+    inputs, attributes = [x, stored, None, None, *scales], {"weights_format": 7, "weights_shape": w.shape}
+    expected = run(signature_of("XWPlusB", inputs), inputs, ("Y2", "Y3"), **attributes)
+    np.testing.assert_array_equal(
+        run_on_arm(tmp_path, "XWPlusB", inputs, attributes, [(23, 37)], target), expected
+    )
+
+
+@emulated
 @pytest.mark.parametrize(("name", "inputs", "attributes", "tolerance"), list(arm_cases()))
 def test_arm_code_gives_the_reference(tmp_path, name, inputs, attributes, tolerance):
     expected = reference.BY_OPERATOR[name](*inputs, **attributes)

@@ -18,7 +18,7 @@ WIDTHS = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 48, 63, 64, 65, 80, 12
 DEPTHS = [0, 1, 2, 15, 16, 17, 255, 256, 257, 513]
 # Of the largest result: what rounding to the dtype costs, or a few roundings of the arithmetic.
 TOLERANCE = {"float32": 4e-6, "float64": 1e-13, "float16": 6e-4, "bfloat16": 4e-3}
-ROUNDED = {"int16": 3e-4, "int15": 3e-4, "int8": 2e-2}
+ROUNDED = {"int16": 3e-4, "int15": 3e-4, "int8": 3e-2}
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from onnxnorm.ops.schema import ACTIVATIONS, DTYPES, OPERATORS, Role, arithmetic
 # Several roundings of arithmetic in the wide types, and one of storage in the 16-bit ones.
 TOLERANCES = {"float64": 1e-13, "float32": 1e-5, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 # Both operands are rounded to about 1/3000 of a typical element.
-INT16_TOLERANCE = 1e-3
+ROUNDED_TOLERANCES = {"fast": 1e-3, "int8": 3e-2}
 
 # Layouts of a norm over [2, 6, 4, 8], each with the length of a 1-D Scale that suits it.
 SHAPE = (2, 6, 4, 8)
@@ -219,7 +219,10 @@ def _rotary_case(make):
 def _embedding_case(make):
     rows, depth, columns = _product(make)
     stored, attributes = _weights(
-        make, depth, columns + 1, [each for each in FORMATS.values() if each.is_packed]
+        make,
+        depth,
+        columns + 1,
+        [each for each in FORMATS.values() if each.is_packed and each.products != "int8"],
     )
     return make.case(
         "Embedding", (make.random.integers(-columns - 1, columns + 1, rows), *stored), attributes

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import reference
 from harness import run_body, run_kernel
-from operator_cases import INT16_TOLERANCE, LAYOUTS, assert_close, cases
+from operator_cases import LAYOUTS, ROUNDED_TOLERANCES, assert_close, cases
 
 from onnxnorm import OnnxNormError
 from onnxnorm.ops.formats import FORMATS
@@ -22,10 +22,8 @@ def count(op_type):
 @pytest.mark.parametrize("op_type", reference.BY_OPERATOR)
 def test_kernel_agrees_with_numpy(op_type):
     for number, case in enumerate(cases(op_type, count(op_type))):
-        rounds_x = op_type == "XWPlusB" and FORMATS[case.attributes["weights_format"]].products != "floats"
-        case.check(
-            run_kernel, INT16_TOLERANCE if rounds_x else None, constants=PARAMETERS * (number % 3 == 0)
-        )
+        precision = FORMATS[case.attributes["weights_format"]].precision if op_type == "XWPlusB" else "full"
+        case.check(run_kernel, ROUNDED_TOLERANCES.get(precision), constants=PARAMETERS * (number % 3 == 0))
 
 
 @pytest.mark.parametrize("op_type", reference.BY_OPERATOR)

@@ -20,7 +20,7 @@ from ...jit import (
     when,
 )
 from ...ops import schema
-from ..activations import ACTIVATIONS
+from ..activations import ACTIVATIONS, COARSE_ACTIVATIONS
 from ..flags import window
 from .block import Lines, Patch
 from .sweep import Outlet, moved
@@ -38,6 +38,7 @@ class Layer(NamedTuple):
     gate: Pointer | None = None
     places: Pointer | None = None
     """The row of Y that each row of the product is."""
+    is_coarse: bool = False
 
     def parts(self, area: Patch) -> Iterator[tuple["Layer", Patch]]:
         yield self, area
@@ -52,7 +53,15 @@ class Layer(NamedTuple):
 
     def write(self, patch: Patch, sums: Lines) -> None:
         gate = moved(self.gate, self._origin(patch)[0])
-        _write(self.outlet(patch), self.activation, moved(self.scale, patch.column), gate, patch, *sums)
+        _write(
+            self.outlet(patch),
+            self.activation,
+            self.is_coarse,
+            moved(self.scale, patch.column),
+            gate,
+            patch,
+            *sums,
+        )
 
     def _origin(self, patch: Patch) -> tuple[Value, Pointer | None]:
         """An offset into Y, and the patch's rows as counted from there."""
@@ -99,6 +108,7 @@ class Parted(NamedTuple):
 def _write(
     outlet: Outlet,
     activation: Value | None,
+    is_coarse: bool,
     scale: Pointer | None,
     gate: Pointer | None,
     patch: Patch,
@@ -111,7 +121,9 @@ def _write(
             factor, offset = _or(scale, lanes, 1.0, sums.dtype), _or(bias, lanes, -0.0, sums.dtype)
             for row in loop(patch.rows):
                 product = (sums + row * stride)[lanes._replace(mask=None)]
-                result = ACTIVATIONS[schema.ACTIVATIONS[chosen]](product * factor + offset)
+                result = (COARSE_ACTIVATIONS if is_coarse else ACTIVATIONS)[schema.ACTIVATIONS[chosen]](
+                    product * factor + offset
+                )
                 place = outlet.offset(row)
                 result *= _or(moved(gate, place), lanes, 1.0, sums.dtype)
                 (y + place)[lanes] = result + _or(moved(residual, place), lanes, -0.0, sums.dtype)

@@ -60,7 +60,13 @@ def xw_plus_b(node: Node) -> None:
         bounds = Dims.of(0)
         for part, width in widths.each():
             bounds.values[part + 1] = bounds.values[part] + width
-        parted = Parted(layer._replace(scale=weights.scale), outputs, bounds.values, widths.rank, gated)
+        parted = Parted(
+            layer._replace(scale=weights.scale, is_coarse=layout.products == "int8"),
+            outputs,
+            bounds.values,
+            widths.rank,
+            gated,
+        )
         extents = extents._replace(columns=select(gated, widths.values[0], extents.columns))
         _times_packed(node, x.data, wanted, extents, layout, weights, parted)
     with when(apart):
