@@ -29,6 +29,7 @@ OTHERS = [
     ("piper", Scale(1, 32)),
     ("kokoro", Scale(1, 6)),
     ("resnet18", None),
+    ("minilm-int8", Scale(1, 128)),
 ]
 GIVEN = {"piper": {"scales": [0.0, 1.0, 0.0]}}  # without its noise, so that every run does the same work
 

@@ -12,17 +12,22 @@ from .tables import mean_speedups
 
 
 def write_page(page: Path, target: str | None, lines: Sequence[str], rows: Mapping[str, list[Row]]) -> None:
-    """A run with a chosen target has markers and a plot of its own. Missing markers are added at the end."""
-    suffix = f"-{target}" if target else ""
-    if groups := _bars(rows):
-        plot = page.with_name(f"{page.stem}{suffix}.png")
-        plot_bars(groups, cpu_name(), "speed-up over onnxruntime, geometric mean", plot)
-        lines = [f"![Mean speed-ups over onnxruntime]({plot.name})", "", *lines]
+    """A run with a chosen target has markers and a plot of its own. Missing markers are added at the end.
 
+    Tables that were not made again stay, and so then does the plot.
+    """
+    suffix = f"-{target}" if target else ""
     start, end = f"<!-- benchmarks{suffix} -->", f"<!-- /benchmarks{suffix} -->"
     before, _, rest = (page.read_text("utf-8") if page.exists() else "").partition(start)
-    after = rest.partition(end)[2] or "\n"
-    page.write_text("\n".join([before + start, *lines, end + after]), "utf-8")
+    old, _, after = rest.partition(end)
+    (_, *kept), (method, *made) = (text.strip().split("\n\n### ") for text in (old, "\n".join(lines)))
+    tables = {table.partition("\n")[0]: table for table in (*kept, *made)}
+    plot = page.with_name(f"{page.stem}{suffix}.png")
+    if len(tables) == len(made) and (groups := _bars(rows)):
+        plot_bars(groups, cpu_name(), "speed-up over onnxruntime, geometric mean", plot)
+    picture = f"![Mean speed-ups over onnxruntime]({plot.name})\n\n" * plot.exists()
+    body = "\n\n### ".join([picture + method, *tables.values()])
+    page.write_text(f"{before}{start}\n{body}\n{end}" + (after or "\n"), "utf-8")
 
 
 def _bars(sections: Mapping[str, list[Row]]) -> dict[str, list[Bar]]:
