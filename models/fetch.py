@@ -18,6 +18,7 @@ import transformers
 from export import export
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
+from vae import VaeDecoder
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEXT = {0: "batch_size", 1: "sequence_length"}
@@ -127,6 +128,20 @@ def resnet18(path: Path) -> None:
     export_vision(model, path, "logits")
 
 
+def resnet50(path: Path) -> None:
+    export_vision(
+        transformers.ResNetForImageClassification.from_pretrained("microsoft/resnet-50"), path, "logits"
+    )
+
+
+def vae_decoder(path: Path) -> None:
+    torch.manual_seed(0)
+    latents = {"latent_sample": torch.randn(2, 4, 16, 16)}
+    export(
+        VaeDecoder(), path, latents, {"latent_sample": {0: "batch_size", 2: "height", 3: "width"}}, "sample"
+    )
+
+
 def timm_name(name: str) -> str:
     match name.replace("convolution", "conv").replace("normalization", "bn").split("."):
         case ["classifier", _, tensor]:
@@ -215,6 +230,8 @@ MODELS: dict[str, Callable[[Path], None]] = {
     "whisper-tiny": whisper_tiny,
     "wav2vec2-base": wav2vec2_base,
     "resnet18": resnet18,
+    "resnet50": resnet50,
+    "vae-decoder": vae_decoder,
 }
 
 

@@ -157,6 +157,59 @@ def xw_plus_b(x, w, b=None, residual=None, *scales, activation="none", split=Non
 
 
 @np.errstate(all="ignore")
+def convolution(x, w, b=None, residual=None, *, kernel_shape, weights_format, weights_shape, **given):
+    rank, x = len(kernel_shape), wide(x)
+    strides, dilations = (given.get(name) or [1] * rank for name in ("strides", "dilations"))
+    starts, ends = np.reshape(given.get("pads") or [0] * 2 * rank, (2, rank))
+    w = weights(w, weights_format=weights_format, weights_shape=weights_shape).reshape(
+        *kernel_shape, x.shape[1], -1
+    )
+    reach, every = (np.array(kernel_shape) - 1) * dilations, (slice(None),) * 2
+
+    def activated(values, name, slope):
+        return (
+            np.where(values < 0, values * slope, values)
+            if name == "leaky_relu"
+            else ACTIVATIONS[name](values)
+        )
+
+    def places(tap, counts):
+        firsts = np.multiply(tap, dilations)
+        return (
+            *every,
+            *(
+                slice(at, at + (n - 1) * step + 1, step)
+                for at, n, step in zip(firsts, counts, strides, strict=True)
+            ),
+        )
+
+    def mixed(values, tap):
+        return np.moveaxis(np.tensordot(values, w[tap], (1, 0)), -1, 1)
+
+    x = activated(x, given.get("before", "none"), given.get("before_slope", 0))
+    if given.get("transposed"):
+        sizes = (np.array(x.shape[2:]) - 1) * strides + reach + 1 + (given.get("output_padding") or 0)
+        y = np.zeros((len(x), w.shape[-1], *sizes))
+        for tap in np.ndindex(*kernel_shape):
+            y[places(tap, x.shape[2:])] += mixed(x, tap)
+        y = y[(*every, *map(slice, starts, sizes - ends))]
+    else:
+        x = np.pad(x, [(0, 0), (0, 0), *zip(starts, ends, strict=True)])
+        y = sum(
+            mixed(x[places(tap, (x.shape[2:] - reach - 1) // strides + 1)], tap)
+            for tap in np.ndindex(*kernel_shape)
+        )
+    y, added = (
+        y + (0 if b is None else wide(b).reshape(-1, *[1] * rank)),
+        0 if residual is None else wide(residual),
+    )
+    first = given.get("residual_first", 0)
+    return (
+        activated(y + added * first, given.get("activation", "none"), given.get("slope", 0))
+        + added * (1 - first),
+    )
+
+
 def xw_plus_b_grad(dy, x, w, *, weights_format=0):
     dy, x, w = wide(dy), wide(x), wide(w)
     leading = tuple(range(x.ndim - 1))
@@ -208,6 +261,7 @@ def rotary(x, cos, sin, *, interleaved=0, transposed=0):
 
 
 BY_OPERATOR = {
+    "Convolution": convolution,
     "Attention": attention,
     "Embedding": embedding,
     "Rotary": rotary,

@@ -51,7 +51,7 @@ def outlook(editor: Editor) -> str:
     sizes: Counter[str] = Counter()
     for node in editor.model.graph.all_nodes():
         if our_operator(node):
-            weights = by_port(node).get("W") if node.op_type == "XWPlusB" else None
+            weights = by_port(node).get("W") if node.op_type in ("XWPlusB", "Convolution") else None
             sizes[""] += tensor.size if (tensor := editor.facts[weights].tensor) is not None else 0
         elif node.op_type in (*_QUANTISED, *_OTHER_PRODUCTS) or any(
             it in node.op_type for it in ("Conv", "LSTM", "GRU", "MoE", "Attention")

@@ -12,6 +12,7 @@ from ..ops.skipping import blanked_outputs, compute_all_rows, skips_rows
 from ..support.errors import OnnxNormError
 from .accounts import left_over, outlook
 from .attention import find_attentions, may_attend
+from .convolution import find_convolutions
 from .declarations import declare
 from .dequantizing import dequantize
 from .editor import Editor, Splice, label
@@ -110,6 +111,7 @@ def _findings(editor: Editor, options: _Options, progress: Callable[[str], None]
     progress("Replacing linear layers")
     narrowing = Narrowing(editor, options.precision, options.wide)
     yield from find_linears(editor, narrowing, lambda node: options.selects("linear", label(node)))
+    yield from find_convolutions(editor)
     progress("Replacing norms")
     yield from find_norms(editor)
     yield from find_dots(editor)

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import asdict, dataclass, field
 
 NORM_KINDS = ("layer_norm", "rms_norm", "group_norm", "instance_norm")
-KINDS = (*NORM_KINDS, "linear", "attention", "rotary", "reduce_dot")
+KINDS = (*NORM_KINDS, "linear", "conv", "attention", "rotary", "reduce_dot")
 DEAD_ROWS = "dead_rows"
 """No piece, but `only` and `skip` take it as they take a kind."""
 

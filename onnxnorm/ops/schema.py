@@ -6,7 +6,7 @@ from enum import Enum, auto
 from importlib import import_module
 from typing import NamedTuple, TypeAlias
 
-from .formats import FORMATS, INT8, INT15, Format
+from .formats import FORMATS, INT8, INT15, PANELS, Format
 
 DOMAIN = "ai.onnx.contrib"
 DOMAIN_VERSION = 1
@@ -259,6 +259,28 @@ ATTENDED_KEYS = Operator(
     ),
     dtypes=("float32",),
 )
+CONVOLUTION_ACTIVATIONS = (*ACTIVATIONS, "leaky_relu")
+CONVOLUTION = Operator(
+    "Convolution",
+    "convolution.convolution",
+    inputs=(Port("X"), _WEIGHTS, *_optional("B", "Residual")),
+    outputs=(Port("Y"),),
+    attributes=(
+        *(Attribute(name, tuple) for name in ("kernel_shape", "strides", "pads", "dilations")),
+        Attribute("transposed", int, 0),
+        Attribute("output_padding", tuple),
+        Attribute("before", str, "none", CONVOLUTION_ACTIVATIONS),
+        Attribute("before_slope", float, 0.0),
+        Attribute("activation", str, "none", CONVOLUTION_ACTIVATIONS),
+        Attribute("slope", float, 0.0),
+        Attribute("residual_first", int, 0),
+        _WEIGHTS_FORMAT,
+        _WEIGHTS_SHAPE,
+        _REVISION,
+    ),
+    dtypes=("float32",),
+    forms=(Form(PANELS.name, weights=PANELS),),
+)
 ROTARY = Operator(
     "Rotary",
     "rotary.rotary",
@@ -282,5 +304,6 @@ OPERATORS = {
         EMBEDDING,
         ROTARY,
         ATTENDED_KEYS,
+        CONVOLUTION,
     )
 }

@@ -223,6 +223,60 @@ def test_parts(any_tiles, check, layout):
             )
 
 
+def convolutions():
+    """The shape of X, the filters and the attributes: each plan, cut by channels, blocks and edges."""
+    same = {"kernel_shape": (3, 3), "pads": (1, 1, 1, 1)}
+    for size, channels, filters in zip(
+        [*range(1, 19), 67], itertools.cycle(WIDTHS[::2]), itertools.cycle(WIDTHS[::-3])
+    ):
+        yield (1 + size % 2, channels, size, 20 - size % 19), filters, same
+    yield (1, 300, 9, 7), 70, same
+    yield (2, 17, 45, 130), 33, same
+    generator = np.random.default_rng(0)
+    for index in range(60):
+        rank, transposed = 1 + index % 2, index % 3 == 2
+        taps, dilations = (
+            generator.integers(1, [12, 6][rank - 1], rank),
+            generator.choice([1, 1, 2, 3], rank) ** (not transposed),
+        )
+        strides = generator.choice([1, 2, 3, 8] if transposed else [1, 1, 1, 2], rank)
+        sizes = (
+            (taps - 1) * dilations + 1 + generator.integers([900, 30][rank - 1], size=rank) + 4 * transposed
+        )
+        given = {
+            "kernel_shape": taps,
+            "strides": strides,
+            "dilations": dilations,
+            "pads": generator.integers(3, size=2 * rank),
+        }
+        given |= {"output_padding": generator.integers(strides)} if transposed else {}
+        given = {name: tuple(numbers.tolist()) for name, numbers in given.items()}
+        yield (
+            (1, generator.choice(WIDTHS[:15]), *sizes),
+            int(generator.choice(WIDTHS)),
+            given | {"transposed": int(transposed)},
+        )
+
+
+def test_convolution(any_tiles, check):
+    random, kinds = normal(), (*ACTIVATIONS, "leaky_relu")
+    for index, (shape, filters, given) in enumerate(convolutions()):
+        x, w = random(*shape), random(int(shape[1] * np.prod(given["kernel_shape"])), filters)
+        attributes = given | {"weights_format": 2, "weights_shape": w.shape, "residual_first": index % 2}
+        attributes |= {
+            "before": kinds[index % 5 * 3 % 7],
+            "activation": kinds[index % 7],
+            "before_slope": 0.25,
+            "slope": -2.0,
+        }
+        stored, bias = FORMATS[2].pack(w)["W"], random(filters) if index % 3 else None
+        sizes = reference.convolution(x, stored, **attributes)[0].shape
+        residual = [None, random(*sizes), random(*sizes), random(1, *sizes[1:-1], 1), random(2, *sizes[1:])][
+            index % 5
+        ]
+        check("Convolution", x, stored, bias, residual, **attributes)
+
+
 def test_rotary(target, check):
     random = normal()
     for width, interleaved in itertools.product(WIDTHS, (0, 1)):

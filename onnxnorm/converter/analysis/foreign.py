@@ -124,6 +124,12 @@ def _looked_up(node: ir.Node, indices: Fact, *_: Fact | None) -> Shapes:
     return [(*known(indices.shape), attribute(node, "weights_shape")[0])]
 
 
+def _filtered(node: ir.Node, x: Fact, *others: Fact | None) -> Shapes:
+    residual, sizes = [*others, None, None][2], (unknown() for _ in attribute(node, "kernel_shape"))
+    samples = broadcast(known(x.shape)[:1], known(residual.shape)[:1] if residual else ())
+    return [(*samples, attribute(node, "weights_shape")[1], *sizes)]
+
+
 def _normalised(node: ir.Node, x: Fact, *others: Fact | None) -> Shapes:
     residual = [*others, None, None, None][2]
     shape = broadcast(known(x.shape), known(residual.shape)) if residual else x.shape
@@ -158,6 +164,7 @@ RULES: dict[str, Rule] = {
     **named(_MICROSOFT, _convolved, "FusedConv"),
     **named(DOMAIN, _normalised, "LayerNorm"),
     **named(DOMAIN, _attended, "Attention"),
+    **named(DOMAIN, _filtered, "Convolution"),
     **named(DOMAIN, _turned, "Rotary"),
     **named(DOMAIN, _looked_up, "Embedding"),
     **named(DOMAIN, _layer, "XWPlusB"),

@@ -1,6 +1,7 @@
 """Replaces our nodes by the standard operators that define them."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -11,7 +12,7 @@ from ...support.errors import OnnxNormError
 from ..formats import FORMATS, KN, PORTS, Format
 from ..graphs import all_nodes, by_port
 from ..names import Names
-from ..schema import DOMAIN, EMBEDDING, OPERATORS, ROUND_ROWS, XW_PLUS_B
+from ..schema import CONVOLUTION, DOMAIN, EMBEDDING, OPERATORS, ROUND_ROWS, XW_PLUS_B
 from ..skipping import compute_all_rows, drop_unused
 from .functions import OVERLOADS_IR_VERSION, define, our_nodes
 
@@ -29,7 +30,7 @@ def inline(model: ir.Model) -> int:
     names = Names(model)
     plain: dict[tuple[object, ...], ir.Value] = {}
     for node in nodes:
-        if node.op_type in (XW_PLUS_B.name, EMBEDDING.name):
+        if node.op_type in (XW_PLUS_B.name, EMBEDDING.name, CONVOLUTION.name):
             _store_plain_weights(node, plain, names)
     define(model)
     for node in reversed(nodes):  # so that what only our kernels read is seen to be of no use
@@ -41,7 +42,7 @@ def inline(model: ir.Model) -> int:
 
 
 def _store_plain_weights(node: ir.Node, plain: dict[tuple[object, ...], ir.Value], names: Names) -> None:
-    """Turns constant weights into a `[K, N]` initializer. Other weights are unpacked by the body."""
+    """Turns constant weights into a `[K, N]` initializer, or Conv's. Others are unpacked by the body."""
     layout, inputs = FORMATS[node.attributes.get_int("weights_format", KN.number)], by_port(node)
     stored = {port: inputs[port] for port in PORTS if port in inputs}
     if layout == KN or not all(v.is_initializer() and not v.is_graph_input() for v in stored.values()):
@@ -51,12 +52,20 @@ def _store_plain_weights(node: ir.Node, plain: dict[tuple[object, ...], ir.Value
     _check_shapes(node, layout, shape, tensors)
     graph = stored["W"].graph
     assert isinstance(graph, ir.Graph)
-    if (key := (*stored.values(), layout, shape)) not in plain:
+    window = tuple(node.attributes.get_ints("kernel_shape", ()))
+    sizes, order = shape, tuple(range(2))
+    if window:
+        sizes, sides = (*window, shape[0] // math.prod(window), shape[1]), (len(window), len(window) + 1)
+        order = (*sides[:: 1 if node.attributes.get_int("transposed") else -1], *range(len(window)))
+    if (key := (*stored.values(), layout, sizes, order)) not in plain:
+        final = [sizes[axis] for axis in order]
         name = names.for_value(f"{stored['W'].name}.plain")
         dtype = ir.DataType.FLOAT if layout.element else tensors["W"].dtype
         # Lazy, so that saving holds one matrix at a time.
-        matrix = ir.LazyTensor(partial(_matrix, layout, shape, tensors), dtype, ir.Shape(shape), name=name)
-        plain[key] = ir.val(name, dtype, shape, const_value=matrix)
+        matrix = ir.LazyTensor(
+            partial(_matrix, layout, shape, tensors, sizes, order), dtype, ir.Shape(final), name=name
+        )
+        plain[key] = ir.val(name, dtype, final, const_value=matrix)
         graph.register_initializer(plain[key])
     for index, port in enumerate(OPERATORS[node.op_type].inputs[: len(node.inputs)]):
         if port.name in stored:
@@ -74,9 +83,11 @@ def _check_shapes(node: ir.Node, layout: Format, shape: tuple[int, ...], tensors
         )
 
 
-def _matrix(layout: Format, shape: tuple[int, ...], tensors: Tensors) -> ir.Tensor:
+def _matrix(
+    layout: Format, shape: tuple[int, ...], tensors: Tensors, sizes: Sequence[int], order: Sequence[int]
+) -> ir.Tensor:
     matrix = layout.unpack({port: tensor.numpy() for port, tensor in tensors.items()}, *shape)
-    return ir.Tensor(np.ascontiguousarray(matrix))
+    return ir.Tensor(np.ascontiguousarray(matrix.reshape(sizes).transpose(order)))
 
 
 def _expand(node: ir.Node, function: ir.Function, names: Names) -> None:

@@ -14,7 +14,7 @@ from .call import Invocation, Outcomes
 def xw_plus_b(body: Body, call: Invocation) -> Outcomes:
     # onnxruntime crashes on Transpose, Cast and MatMul in a row.
     x = call.inputs["X"] if body.storage == body.arithmetic else body.Sum(call.inputs["X"])
-    y = body.MatMul(x, _weights(body, call))
+    y = body.MatMul(x, weights_of(body, call))
     # onnxruntime 1.27 fuses an Add into the product in a way that fails on an empty operand.
     add = body.Sum if any(0 in (value.shape or ()) for value in call.inputs.values()) else body.Add
     if "B" in call.inputs:
@@ -52,10 +52,10 @@ def round_rows(body: Body, call: Invocation) -> Outcomes:
 
 
 def embedding(body: Body, call: Invocation) -> Outcomes:
-    return {"Y": body.Gather(body.Transpose(_weights(body, call), perm=[1, 0]), call.inputs["Indices"])}
+    return {"Y": body.Gather(body.Transpose(weights_of(body, call), perm=[1, 0]), call.inputs["Indices"])}
 
 
-def _weights(body: Body, call: Invocation) -> ir.Value:
+def weights_of(body: Body, call: Invocation) -> ir.Value:
     """W as `[K, N]`."""
     number, shape = call.attributes["weights_format"], call.attributes["weights_shape"]
     if (layout := FORMATS.get(number)) is None:

@@ -71,6 +71,6 @@ def _require_format(node: Node, layouts: Sequence[Format]) -> None:
 
 
 def _require_absent(node: Node, ports: Sequence[str]) -> None:
-    for port in ports:
+    for port in (each.name for each in node.operator.inputs if each.name in ports):
         complaint = f"{port} has shape {{}}, expected none with weights_format {{}}"
         node.require(~node[port].given, complaint, node[port].dims, node.number("weights_format"))

@@ -1,0 +1,128 @@
+"""For each block of tiles: transform the windows, multiply at each point, and transform back.
+
+The weights are transformed anew for each block. That costs as much as a few more tiles, and no memory.
+"""
+
+from functools import reduce
+from itertools import accumulate
+from operator import add
+
+from ...jit import (
+    FLOAT32,
+    Pointer,
+    Value,
+    cases,
+    ceil_div,
+    lanes_of,
+    lift,
+    loop,
+    maximum,
+    minimum,
+    parallel,
+    round_up,
+    select,
+    stack,
+    when,
+)
+from ...ops.packing import PANEL
+from ..products.block import Lines, Patch
+from ..resources import TASK_WORK, Resources
+from .geometry import Axis, Span, Tiling
+from .planes import Activation, Result, read_block, write_block
+from .products import SHALLOW, TOGETHER, are_few, breadth, multiply_strip
+from .schemes import PLANS
+from .taps import DEEPEST, Filters, Taps
+from .transforms import Spectra, transform_inputs, transform_products
+
+FEW_BLOCKS = 8  # with fewer, the threads share each
+_LAYER = 64  # features whose weights are transformed at a time, for 36 points
+
+
+def convolve(
+    resources: Resources,
+    x: Pointer,
+    samples: Value,
+    axes: tuple[Axis, Axis],
+    before: Activation,
+    filters: Filters,
+    result: Result,
+) -> None:
+    """Neither X nor Y is empty."""
+    tiling, lanes, count = Tiling.of(*axes), lanes_of(FLOAT32), filters.w.columns
+    padded, blocks = filters.padded, samples * tiling.blocks
+    features = tiling.down.parts * tiling.across.parts * padded
+    x_plane, y_plane = axes[0].size * axes[1].size, axes[0].length * axes[1].length
+    is_large = samples * maximum(y_plane, 16) * filters.w.height * count >= 8 * TASK_WORK
+    is_shared = is_large & (blocks < FEW_BLOCKS)
+
+    for task in parallel(resources.pool, blocks, is_large & ~is_shared):
+        sample, (down, across) = task // tiling.blocks, tiling.block(task % tiling.blocks)
+        tiles = down.tiles * across.tiles
+        even = round_up(
+            ceil_div(features, ceil_div(features, select(tiling.plan < 2, DEEPEST, _LAYER))), PANEL
+        )
+        is_few = are_few(tiling.plan, tiles)
+        spectra = Spectra(
+            Pointer(None, FLOAT32),
+            tiling.points,
+            select(is_few, round_up(tiles, TOGETHER), tiles),
+            select(is_few, SHALLOW, even),
+        )
+        size = ceil_div(features, spectra.depth) * spectra.points * spectra.apart
+        with resources.borrow(FLOAT32, size) as room:
+            spectra = spectra._replace(start=room)
+            room.clear(select(spectra.tiles > tiles, size, 0))
+            for group in parallel(resources.pool, padded // lanes, is_shared):
+                first, stride = group * lanes, (across.cut.reach(across.groups) + lanes) * lanes
+                with resources.borrow(FLOAT32, down.cut.reach(down.groups) * stride) as start:
+                    planes, pixels = x + (sample * filters.channels + first) * x_plane, Lines(start, stride)
+                    read_block(pixels, planes, minimum(filters.channels - first, lanes), down, across, before)
+                    for plan in cases(tiling.plan, range(len(PLANS))):
+                        transform_inputs(PLANS[plan], spectra, first, padded, pixels, down, across)
+            for strip in parallel(resources.pool, ceil_div(count, breadth()), is_shared):
+                first = strip * breadth()
+                area = Patch(lift(0), features, first, minimum(count - first, breadth()))
+                own = result.after((sample * count + first) * y_plane)
+                _strip(resources, tiling.plan, spectra, filters, area, (down, across), own)
+
+
+def _strip(
+    resources: Resources,
+    plan: Value,
+    spectra: Spectra,
+    filters: Filters,
+    area: Patch,
+    spans: tuple[Span, Span],
+    result: Result,
+) -> None:
+    """The area's filters over one block."""
+    (down, across), lanes = spans, lanes_of(FLOAT32)
+    size, turns = down.extent * across.extent, down.cut.axis.spread * across.cut.axis.spread
+    apart, line = spectra.tiles * breadth() + PANEL, round_up(across.extent, lanes)
+    sizes = [
+        spectra.points * breadth() * (spectra.depth + 1),
+        spectra.points * apart,
+        size * select(turns > 1, breadth(), lanes),
+        line * lanes,
+    ]
+    with resources.borrow(FLOAT32, reduce(add, sizes)) as room:
+        weights, sums, pixels, lines = accumulate(sizes[:-1], add, initial=room)
+        for number in loop(turns):
+            turn = number // across.cut.axis.spread, number % across.cut.axis.spread
+            multiply_strip(
+                plan, Lines(sums, apart), spectra, Taps(filters, down.cut, across.cut, turn), area, weights
+            )
+            for column in loop(0, area.columns, lanes):
+                channels, bias = minimum(area.columns - column, lanes), stack(FLOAT32, lanes)
+                bias.store(0, lanes)
+                for channel in loop(select(filters.bias.present, channels, 0)):
+                    bias[channel] = filters.bias[area.column + column + channel]
+                block = Lines(pixels + select(turns > 1, column * size, 0), across.extent * lanes)
+                shifted = block._replace(start=block.at(turn[0]) + turn[1] * lanes)
+                for chosen in cases(plan, range(len(PLANS))):
+                    transform_products(
+                        PLANS[chosen], shifted, Lines(sums + column, apart), breadth(), bias, down, across
+                    )
+                with when(number == turns - 1):
+                    planes = result.after(column * down.cut.axis.length * across.cut.axis.length)
+                    write_block(planes, block, Lines(lines, line), channels, down, across)

@@ -1,0 +1,174 @@
+"""How a convolution is cut into tiles, and those into blocks. The cuts depend on the shapes alone."""
+
+from operator import attrgetter
+from typing import NamedTuple
+
+from ...jit import INT64, Number, Value, ceil_div, choose, constant_table, lift, maximum, minimum, select
+from .schemes import PLANS, WINOGRAD
+
+BLOCK_TILES = 96  # they share one transform of the weights
+BLOCK_WIDTH = 16  # tiles, unless the image has no more rows
+_MOST_PHASES = 16
+
+
+class Axis(NamedTuple):
+    """Of the image, with its attributes."""
+
+    size: Value
+    outputs: Value
+    taps: Value
+    stride: Value
+    dilation: Value
+    pad: Value
+    """At its start."""
+    stored_taps: Value
+    first_tap: Value
+    tap_step: Value
+    """Where its taps are among the stored ones."""
+    spread: Value
+    """A transposed convolution is so many plain ones, whose outputs take turns."""
+    crop: Value
+    length: Value
+    """Of Y, after that many are cut from its start."""
+
+    @staticmethod
+    def plain(size: Value, taps: Value, stride: Value, dilation: Value, pad: Value, length: Value) -> "Axis":
+        return Axis(
+            size, length, taps, stride, dilation, pad, taps, lift(0), lift(1), lift(1), lift(0), length
+        )
+
+    @staticmethod
+    def transposed(size: Value, taps: Value, stride: Value, pad: Value, length: Value) -> "Axis":
+        own, one = ceil_div(taps, stride), lift(1)
+        outputs = ceil_div(length + pad, stride)
+        return Axis(
+            size, outputs, own, one, one, own - 1, taps, (own - 1) * stride, -stride, stride, pad, length
+        )
+
+    def stored_tap(self, tap: Value, turn: Value) -> tuple[Value, Value]:
+        """Its index, and whether there is one."""
+        index = self.first_tap + tap * self.tap_step + turn
+        return index, (tap < self.taps) & (index < self.stored_taps)
+
+    @property
+    def suits_winograd(self) -> Value:
+        is_long = (self.taps >= WINOGRAD.taps) & (self.outputs > 2 * self.dilation)
+        return is_long & (self.stride == 1) & (self.dilation <= _MOST_PHASES)
+
+
+class Cut(NamedTuple):
+    """An axis in tiles. A dilation interleaves independent tiles, its *phases*, into a group."""
+
+    axis: Axis
+    per_tile: Value
+    """Outputs."""
+    per_part: Value
+    """Taps. A longer filter is a sum of parts."""
+
+    @property
+    def phases(self) -> Value:
+        return select(self.per_tile > 1, self.axis.dilation, 1)
+
+    @property
+    def per_group(self) -> Value:
+        return self.per_tile * self.phases
+
+    @property
+    def groups(self) -> Value:
+        return ceil_div(self.axis.outputs, self.per_group)
+
+    @property
+    def parts(self) -> Value:
+        return ceil_div(self.axis.taps, self.per_part)
+
+    def first_output(self, tile: Value) -> Value:
+        return choose(
+            self.phases == 1,
+            lambda: tile * self.per_tile,
+            lambda: tile // self.phases * self.per_group + tile % self.phases,
+        )
+
+    def reach(self, groups: Number) -> Value:
+        """The inputs that so many groups read."""
+        return (
+            (self.per_group * groups - 1) * self.axis.stride
+            + (self.parts * self.per_part - 1) * self.axis.dilation
+            + 1
+        )
+
+
+class Span(NamedTuple):
+    """A block along one axis."""
+
+    cut: Cut
+    first: Value
+    groups: Value
+
+    @property
+    def tiles(self) -> Value:
+        return self.groups * self.cut.phases
+
+    @property
+    def start(self) -> Value:
+        """Its first output."""
+        return self.first * self.cut.per_group
+
+    @property
+    def extent(self) -> Value:
+        """Its outputs over all turns, of which those at the image's edges may be too many."""
+        return self.groups * self.cut.per_group * self.cut.axis.spread
+
+    def kept(self) -> tuple[Value, Value, Value]:
+        """How many of those to pass over, how many to keep, and where they go in Y."""
+        axis = self.cut.axis
+        first = self.start * axis.spread - axis.crop
+        begin = maximum(first, 0)
+        return begin - first, maximum(minimum(first + self.extent, axis.length) - begin, 0), begin
+
+
+class Tiling(NamedTuple):
+    plan: Value
+    """Its position in `PLANS`."""
+    down: Cut
+    across: Cut
+    height: Value
+    width: Value
+    """Of a block, in groups."""
+
+    @staticmethod
+    def of(down: Axis, across: Axis) -> "Tiling":
+        both = down.suits_winograd & (down.dilation * across.dilation <= _MOST_PHASES)
+        plan = select(across.suits_winograd, select(both, 2, 1), 0)
+        rows, columns = (
+            Cut(
+                axis,
+                *(
+                    constant_table([size(each[side]) for each in PLANS], INT64)[plan]
+                    for size in (attrgetter("outputs"), attrgetter("taps"))
+                ),
+            )
+            for side, axis in enumerate((down, across))
+        )
+        groups = maximum(BLOCK_TILES // (rows.phases * columns.phases), 1)
+        width = _even_share(columns.groups, maximum(minimum(groups, BLOCK_WIDTH), groups // rows.groups))
+        return Tiling(plan, rows, columns, _even_share(rows.groups, groups // width), width)
+
+    @property
+    def points(self) -> Value:
+        return constant_table([down.points * across.points for down, across in PLANS], INT64)[self.plan]
+
+    @property
+    def blocks(self) -> Value:
+        return ceil_div(self.down.groups, self.height) * ceil_div(self.across.groups, self.width)
+
+    def block(self, number: Value) -> tuple[Span, Span]:
+        in_row = ceil_div(self.across.groups, self.width)
+        top, left = number // in_row * self.height, number % in_row * self.width
+        return (
+            Span(self.down, top, minimum(self.down.groups - top, self.height)),
+            Span(self.across, left, minimum(self.across.groups - left, self.width)),
+        )
+
+
+def _even_share(count: Value, most: Value) -> Value:
+    return ceil_div(count, ceil_div(count, most))

@@ -1,0 +1,35 @@
+"""Convolution."""
+
+import math
+
+import onnx_ir as ir
+
+from ...support.errors import OnnxNormError
+from ..formats import KN
+from .activations import ACTIVATIONS
+from .builder import Body
+from .call import Invocation, Outcomes
+from .linear import weights_of
+
+
+def convolution(body: Body, call: Invocation) -> Outcomes:
+    given, w = call.attributes, weights_of(body, call)
+    if len(window := given["kernel_shape"] or ()) not in (1, 2) or min(window) < 1:
+        raise OnnxNormError(f"kernel_shape is {list(window)}, expected one or two sizes of at least 1")
+    if given["weights_format"] != KN.number:  # which here is Conv's own layout, as `restore` leaves it
+        depth, filters = given["weights_shape"]
+        w = body.Reshape(w, [*window, depth // math.prod(window), filters])
+        sides = [len(window), len(window) + 1][:: 1 if given["transposed"] else -1]
+        w = body.Transpose(w, perm=[*sides, *range(len(window))])
+    names = ("kernel_shape", "strides", "pads", "dilations", *["output_padding"] * bool(given["transposed"]))
+    geometry = {name: list(given[name]) for name in names if given[name]}
+    apply = body.ConvTranspose if given["transposed"] else body.Conv
+    x = _activated(body, call.inputs["X"], given["before"], given["before_slope"])
+    y, residual = apply(x, w, *filter(None, [call.inputs.get("B")]), **geometry), call.inputs.get("Residual")
+    y = body.Add(y, residual) if residual and given["residual_first"] else y
+    y = _activated(body, y, given["activation"], given["slope"])
+    return {"Y": body.Add(y, residual) if residual and not given["residual_first"] else y}
+
+
+def _activated(body: Body, x: ir.Value, name: str, slope: float) -> ir.Value:
+    return body.LeakyRelu(x, alpha=slope) if name == "leaky_relu" else ACTIVATIONS[name](body, x)
