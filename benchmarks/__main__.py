@@ -11,8 +11,8 @@ import re
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-SECTIONS = ("norms", "linear", "functions", "models", "int8", "padded", "decoder")
-PEERS = ("openvino", "torch", "ctranslate2", "onnxruntime-genai", "llama-cpp-python")
+SECTIONS = ("norms", "linear", "functions", "models", "conv", "int8", "padded", "decoder")
+PEERS = ("openvino", "torch", "mnn", "ctranslate2", "onnxruntime-genai", "llama-cpp-python")
 
 # onnxruntime has no such switch.
 HELD_TO_AVX2 = {

@@ -26,16 +26,12 @@ OTHERS = [
     ("t5-small", Scale(1, 32)),
     ("whisper-tiny", None),
     ("wav2vec2-base", None),
-    ("piper", Scale(1, 32)),
-    ("kokoro", Scale(1, 6)),
-    ("resnet18", None),
     ("minilm-int8", Scale(1, 128)),
 ]
-GIVEN = {"piper": {"scales": [0.0, 1.0, 0.0]}}  # without its noise, so that every run does the same work
 
 
 def prepare(path: Path, scale: Scale | None, setting: Setting) -> Work:
-    feeds = Interface(load(path)).sample(scale or Scale(1, 1), GIVEN.get(path.stem)).feeds
+    feeds = Interface(load(path)).sample(scale or Scale(1, 1)).feeds
     expected = Session(path, session_options(optimize=False, plugin=False)).bind(feeds)()[0]
     return Work(expected, engines(path, feeds, setting, products=True))
 

@@ -12,11 +12,12 @@ from onnxnorm.bench.timing import race
 from onnxnorm.runtime import compiled, plugin
 from onnxnorm.trials.comparison import relative_error
 
-from . import decoder, functions, int8, linear, models, norms, padded
+from . import convolutional, decoder, functions, int8, linear, models, norms, padded
 from .case import (
     COPY,
     CT2,
     CT2_INT8,
+    MNN,
     OPENVINO,
     OPENVINO_BF16,
     TORCH,
@@ -37,11 +38,12 @@ SECTIONS = {
     "linear": linear.SECTIONS,
     "functions": functions.SECTIONS,
     "models": models.SECTIONS,
+    "conv": (convolutional.SECTION,),
     "int8": (int8.SECTION,),
     "padded": (padded.SECTION,),
     "decoder": (decoder.SECTION,),
 }
-PEER_OF = {OPENVINO: "openvino", TORCH: "torch", CT2: "ctranslate2", CT2_INT8: "ctranslate2"} | {
+PEER_OF = {OPENVINO: "openvino", TORCH: "torch", CT2: "ctranslate2", CT2_INT8: "ctranslate2", MNN: "mnn"} | {
     label: peer for label, (peer, *_) in decoder.PEERS.items()
 }
 LEGEND = (

@@ -11,6 +11,7 @@ from .case import (
     CT2,
     FAST,
     INT8,
+    MNN,
     NUMPY,
     OF_PEAK,
     OPENVINO,
@@ -27,7 +28,7 @@ from .case import (
     Row,
 )
 
-_FULL_PRECISION_PEERS = (STOCK, OPENVINO, TORCH, NUMPY, CT2)
+_FULL_PRECISION_PEERS = (STOCK, OPENVINO, TORCH, NUMPY, CT2, MNN)
 
 
 class Table:

@@ -40,7 +40,7 @@ def convert(
     explain: Annotated[bool, Option("--explain", help="List what was left, and why.")] = False,
     json: options.Json = False,
 ) -> None:
-    """Replace a model's norms, linear layers and attention with fast operators."""
+    """Replace a model's norms, linear layers, attention and convolutions with fast operators."""
     from .. import conversion, files
 
     with progress_line() as progress:

@@ -32,7 +32,8 @@ _KINDS = ("Conv", "ConvTranspose")
 _FEWEST_CHANNELS, _FEWEST_PAIRS = 24, 24 * 24  # of channels and filters
 _MANY_CHANNELS = 128
 _MOST_PHASES = {1: 16, 2: 4}  # by rank
-_SHORTEST_SIDE, _LEAST_WORK = 7, 1 << 17
+_SHORTEST_SIDE = 7
+_LEAST_WORK = {1: 1 << 17, 2: 1 << 21}  # an image must also repay leaving onnxruntime's own layout
 
 
 class _Filters(Format):
@@ -146,7 +147,7 @@ def _check_gain(
         or filters < 3
     ):
         raise Refused("onnxruntime is as fast on so few channels")
-    is_small = sizes and is_static(sizes) and count(sizes) * channels * filters < _LEAST_WORK
+    is_small = sizes and is_static(sizes) and count(sizes) * channels * filters < _LEAST_WORK[len(window)]
     if is_small or any(
         isinstance(size, int) and size < _SHORTEST_SIDE * max(geometry["dilations"]) for size in sizes
     ):

@@ -73,6 +73,11 @@ MODELS = {
         """k = Transpose<perm = [0, 2, 1]>(x)  s = MatMul(x, k)  t = Tanh(s)  b = Add(t, bias)
            keep = Less(bias, fill)  m = Where(keep, b, fill)  p = Softmax(m)  y = MatMul(p, x)""",
     ),
+    "convolution": (
+        "full",
+        {"x": [1, 24, 130], "y": [1, 25, 260], "w": [24, 25, 4], "b": [25]},
+        "a = LeakyRelu(x)  c = ConvTranspose<strides = [2], pads = [1, 1]>(a, w, b)  y = Relu(c)",
+    ),
     "dead_rows": (
         "full",
         {"x": [2, 6, 16], "y": [2, 16], "w": [16, 16], "gain": [16]},

@@ -26,6 +26,7 @@ FORMATS = {
     "gated": ("gated", 1, 1e-6),
     "rotary": ("op", "Rotary", 1e-6),
     "capped_attention": ("softcap", 1.0, 1e-6),
+    "convolution": ("transposed", 1, 1e-6),
     "dead_rows": ("revision", 3, 1e-6),
 }
 every_format = pytest.mark.parametrize("name", FORMATS)

@@ -148,6 +148,9 @@ def arm_cases():
     yield "Rotary", [q[..., :10].copy(), row[:10], row[10:20]], {"interleaved": 1}, 4e-6
     yield "Attention", [q[:, :, :2], k, v], {"scale": 0.25}, 4e-6
     yield "Attention", [q, k, v, row[:70]], {"scale": 0.25, "precision": "fast"}, 2 * 3e-4
+    image, filters = x[:, :270].reshape(1, 5, 18, 21), w[:45]
+    stored = {"kernel_shape": (3, 3), "weights_format": 2, "weights_shape": filters.shape}
+    yield "Convolution", [image, packing.pack(filters)], stored, 4e-6
     yield "XWPlusBGrad", [x @ w, x, w], {}, 4e-6
     yield "ReduceDot", [x.astype(np.float64), y.astype(np.float64)], {"axis": 0}, 1e-13
     yield "ReduceDotGrad", [row, x, y], {"axis": 0}, 4e-6

@@ -232,6 +232,8 @@ def convolutions():
         yield (1 + size % 2, channels, size, 20 - size % 19), filters, same
     yield (1, 300, 9, 7), 70, same
     yield (2, 17, 45, 130), 33, same
+    for taps in range(3, 12):
+        yield (1, 19, 1100 + taps), 20, {"kernel_shape": (taps,), "dilations": (1 + taps % 3,)}
     generator = np.random.default_rng(0)
     for index in range(60):
         rank, transposed = 1 + index % 2, index % 3 == 2

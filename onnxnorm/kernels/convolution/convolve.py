@@ -3,19 +3,23 @@
 The weights are transformed anew for each block. That costs as much as a few more tiles, and no memory.
 """
 
-from functools import reduce
+from functools import partial, reduce
 from itertools import accumulate
 from operator import add
 
 from ...jit import (
     FLOAT32,
+    INT64,
     Pointer,
     Value,
+    Variable,
     cases,
     ceil_div,
     lanes_of,
+    leave,
     lift,
     loop,
+    loop_while,
     maximum,
     minimum,
     parallel,
@@ -30,7 +34,7 @@ from ..resources import TASK_WORK, Resources
 from .geometry import Axis, Span, Tiling
 from .planes import Activation, Result, read_block, write_block
 from .products import SHALLOW, TOGETHER, are_few, breadth, multiply_strip
-from .schemes import PLANS
+from .schemes import IN_SQUARES, PLANS
 from .taps import DEEPEST, Filters, Taps
 from .transforms import Spectra, transform_inputs, transform_products
 
@@ -48,18 +52,30 @@ def convolve(
     result: Result,
 ) -> None:
     """Neither X nor Y is empty."""
-    tiling, lanes, count = Tiling.of(*axes), lanes_of(FLOAT32), filters.w.columns
+    lanes, count = lanes_of(FLOAT32), filters.w.columns
+    strips = ceil_div(count, breadth())
+    tiling = Tiling.of(*axes, is_narrow=strips == 1)
     padded, blocks = filters.padded, samples * tiling.blocks
     features = tiling.down.parts * tiling.across.parts * padded
     x_plane, y_plane = axes[0].size * axes[1].size, axes[0].length * axes[1].length
     is_large = samples * maximum(y_plane, 16) * filters.w.height * count >= 8 * TASK_WORK
-    is_shared = is_large & (blocks < FEW_BLOCKS)
+    # Threads that share a block each transform it: reading another core's would take longer.
+    helpers = select(is_large & (blocks < FEW_BLOCKS), strips, 1)
+    claimed = resources.allocate(INT64, blocks)
+    claimed.clear(blocks)
 
-    for task in parallel(resources.pool, blocks, is_large & ~is_shared):
-        sample, (down, across) = task // tiling.blocks, tiling.block(task % tiling.blocks)
+    def is_left(strip: Variable) -> Value:
+        return strip.value < strips
+
+    for task in parallel(resources.pool, blocks * helpers, is_large):
+        block = task // helpers
+        strip = Variable((claimed + block).fetch_add(1))
+        with when(~is_left(strip)):
+            leave()
+        sample, (down, across) = block // tiling.blocks, tiling.block(block % tiling.blocks)
         tiles = down.tiles * across.tiles
         even = round_up(
-            ceil_div(features, ceil_div(features, select(tiling.plan < 2, DEEPEST, _LAYER))), PANEL
+            ceil_div(features, ceil_div(features, select(tiling.plan == IN_SQUARES, _LAYER, DEEPEST))), PANEL
         )
         is_few = are_few(tiling.plan, tiles)
         spectra = Spectra(
@@ -72,18 +88,19 @@ def convolve(
         with resources.borrow(FLOAT32, size) as room:
             spectra = spectra._replace(start=room)
             room.clear(select(spectra.tiles > tiles, size, 0))
-            for group in parallel(resources.pool, padded // lanes, is_shared):
+            for group in loop(padded // lanes):
                 first, stride = group * lanes, (across.cut.reach(across.groups) + lanes) * lanes
                 with resources.borrow(FLOAT32, down.cut.reach(down.groups) * stride) as start:
                     planes, pixels = x + (sample * filters.channels + first) * x_plane, Lines(start, stride)
                     read_block(pixels, planes, minimum(filters.channels - first, lanes), down, across, before)
                     for plan in cases(tiling.plan, range(len(PLANS))):
                         transform_inputs(PLANS[plan], spectra, first, padded, pixels, down, across)
-            for strip in parallel(resources.pool, ceil_div(count, breadth()), is_shared):
-                first = strip * breadth()
+            with loop_while(partial(is_left, strip)):
+                first = strip.value * breadth()
                 area = Patch(lift(0), features, first, minimum(count - first, breadth()))
                 own = result.after((sample * count + first) * y_plane)
                 _strip(resources, tiling.plan, spectra, filters, area, (down, across), own)
+                strip.value = (claimed + block).fetch_add(1)
 
 
 def _strip(

@@ -4,11 +4,12 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from ...jit import INT64, Number, Value, ceil_div, choose, constant_table, lift, maximum, minimum, select
-from .schemes import PLANS, WINOGRAD
+from .schemes import IN_ROWS, IN_SQUARES, PLANS, SQUARE
 
 BLOCK_TILES = 96  # they share one transform of the weights
 BLOCK_WIDTH = 16  # tiles, unless the image has no more rows
 _MOST_PHASES = 16
+LONG = 1024  # outputs. Shorter signals come early in a model, where errors have room to grow
 
 
 class Axis(NamedTuple):
@@ -52,7 +53,7 @@ class Axis(NamedTuple):
 
     @property
     def suits_winograd(self) -> Value:
-        is_long = (self.taps >= WINOGRAD.taps) & (self.outputs > 2 * self.dilation)
+        is_long = (self.taps >= SQUARE.taps) & (self.outputs > 2 * self.dilation)
         return is_long & (self.stride == 1) & (self.dilation <= _MOST_PHASES)
 
 
@@ -131,14 +132,15 @@ class Tiling(NamedTuple):
     """Its position in `PLANS`."""
     down: Cut
     across: Cut
-    height: Value
-    width: Value
-    """Of a block, in groups."""
+    rows: Value
+    columns: Value
+    """Of blocks."""
 
     @staticmethod
-    def of(down: Axis, across: Axis) -> "Tiling":
+    def of(down: Axis, across: Axis, is_narrow: Value) -> "Tiling":
+        """`is_narrow` says that the filters are too few to be shared out among threads."""
         both = down.suits_winograd & (down.dilation * across.dilation <= _MOST_PHASES)
-        plan = select(across.suits_winograd, select(both, 2, 1), 0)
+        plan = select(across.suits_winograd, select(both, IN_SQUARES, _plan_for_rows(across)), 0)
         rows, columns = (
             Cut(
                 axis,
@@ -149,9 +151,19 @@ class Tiling(NamedTuple):
             )
             for side, axis in enumerate((down, across))
         )
-        groups = maximum(BLOCK_TILES // (rows.phases * columns.phases), 1)
-        width = _even_share(columns.groups, maximum(minimum(groups, BLOCK_WIDTH), groups // rows.groups))
-        return Tiling(plan, rows, columns, _even_share(rows.groups, groups // width), width)
+        phases, all_groups = rows.phases * columns.phases, rows.groups * columns.groups
+        groups = maximum(BLOCK_TILES // phases, 1)
+        groups = select(
+            is_narrow & (all_groups * phases >= BLOCK_TILES // 2),
+            minimum(groups, ceil_div(all_groups, 2)),
+            groups,
+        )
+        in_row = ceil_div(columns.groups, maximum(minimum(groups, BLOCK_WIDTH), groups // rows.groups))
+        in_column = ceil_div(rows.groups, groups // ceil_div(columns.groups, in_row))
+        # An even number of blocks keeps two threads busy to the end.
+        is_odd = (in_row * in_column % 2 == 1) & (in_row * in_column > 1)
+        in_row += (is_odd & (in_column == rows.groups) & (in_row < columns.groups)).to(INT64)
+        return Tiling(plan, rows, columns, in_column + (is_odd & (in_column < rows.groups)).to(INT64), in_row)
 
     @property
     def points(self) -> Value:
@@ -159,16 +171,23 @@ class Tiling(NamedTuple):
 
     @property
     def blocks(self) -> Value:
-        return ceil_div(self.down.groups, self.height) * ceil_div(self.across.groups, self.width)
+        return self.rows * self.columns
 
     def block(self, number: Value) -> tuple[Span, Span]:
-        in_row = ceil_div(self.across.groups, self.width)
-        top, left = number // in_row * self.height, number % in_row * self.width
-        return (
-            Span(self.down, top, minimum(self.down.groups - top, self.height)),
-            Span(self.across, left, minimum(self.across.groups - left, self.width)),
+        return _share(self.down, number // self.columns, self.rows), _share(
+            self.across, number % self.columns, self.columns
         )
 
 
-def _even_share(count: Value, most: Value) -> Value:
-    return ceil_div(count, ceil_div(count, most))
+def _plan_for_rows(across: Axis) -> Value:
+    """The one with the fewest products, if the signal is long."""
+    best, least = lift(0), lift(1 << 62)
+    for plan, (_, scheme) in list(enumerate(PLANS))[IN_ROWS + 1 :]:
+        work = ceil_div(across.taps, scheme.taps) * ceil_div(across.outputs, scheme.outputs)
+        best, least = select(work < least, plan, best), minimum(work, least)
+    return select(across.outputs >= LONG, best, IN_ROWS)
+
+
+def _share(cut: Cut, index: Value, count: Value) -> Span:
+    first = cut.groups * index // count
+    return Span(cut, first, cut.groups * (index + 1) // count - first)

@@ -26,7 +26,7 @@ from ..products.panels import Panels
 from ..products.sweep import Outlet
 from ..products.weights import Packed
 from .geometry import BLOCK_TILES
-from .schemes import PLANS, WINOGRAD, Scheme
+from .schemes import IN_SQUARES, PLANS, SQUARE, Scheme
 from .taps import Run, Taps
 from .transforms import Spectra, transform_taps
 
@@ -44,12 +44,12 @@ def breadth() -> int:
 
 def are_few(plan: Value, tiles: Value) -> Value:
     """Then storing the transformed weights would cost more than transforming them for each few tiles."""
-    return (plan > 0) & (tiles <= _FEW_TILES) & _has_registers()
+    return (plan == IN_SQUARES) & (tiles <= _FEW_TILES) & _has_registers()
 
 
 def _has_registers() -> bool:
     kernel = micro_kernel("floats")
-    return kernel.rows * kernel.vectors >= WINOGRAD.points * TOGETHER
+    return kernel.rows * kernel.vectors >= SQUARE.points * TOGETHER
 
 
 def multiply_strip(
@@ -59,8 +59,7 @@ def multiply_strip(
     for few in branch(are_few(plan, spectra.tiles)) if _has_registers() else [False]:
         if few:
             sums.start.clear(spectra.points * sums.stride)
-            for chosen in cases(plan, range(1, len(PLANS))):
-                _in_registers(PLANS[chosen], sums, spectra, taps, area)
+            _in_registers(PLANS[IN_SQUARES], sums, spectra, taps, area)
         else:
             _in_layers(
                 plan, sums, spectra, taps, area, Panels(room, spectra.depth + 1, spectra.points * breadth())

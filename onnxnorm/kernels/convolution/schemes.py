@@ -1,7 +1,12 @@
 """The ways to filter along one axis: a few outputs from a few taps, through products of their transforms."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
+from itertools import chain
+from operator import add, sub
 from typing import NamedTuple
+
+from numpy.polynomial import Polynomial
 
 from ...jit import Value
 
@@ -21,40 +26,63 @@ class Scheme(NamedTuple):
         return self.outputs + self.taps - 1
 
 
-# Winograd's F(4, 3) at 0, ±2/3, ±3/2 and infinity, where it is as accurate as the direct sum.
-_A, _B = 2 / 3, 3 / 2
-_PAIRS = ((_A, _B), (_B, _A))
+def winograd(taps: int, pairs: Sequence[float]) -> Scheme:
+    """Toom-Cook at 0, at each of the `pairs` with either sign, and at infinity."""
+    squares = [point * point for point in pairs]
+    whole = Polynomial.fromroots(squares)
+    others = [Polynomial.fromroots([it for it in squares if it != square]) for square in squares]
+    outputs = 2 * len(pairs) + 3 - taps
+
+    def at_pair(even: Value, odd: Value, point: float) -> list[Value]:
+        return [even + odd * point, even - odd * point]
+
+    def of_inputs(d: Sequence[Value]) -> list[Value]:
+        middle = (
+            at_pair(_sum(it.coef, d[2::2]), _sum(it.coef, d[1::2]), point)
+            for point, it in zip(pairs, others, strict=True)
+        )
+        return [_sum(whole.coef, d[::2]), *chain.from_iterable(middle), _sum(whole.coef, d[1::2])]
+
+    def of_taps(g: Sequence[Value]) -> list[Value]:
+        """Without the usual divisors, which `of_products` applies to fewer numbers."""
+        powers = [[square**power for power in range(taps)] for square in squares]
+        middle = (
+            at_pair(_sum(it, g[::2]), _sum(it, g[1::2]), point)
+            for point, it in zip(pairs, powers, strict=True)
+        )
+        return [g[0], *chain.from_iterable(middle), g[-1]]
+
+    def of_products(m: Sequence[Value]) -> list[Value]:
+        by_parity = [list(map(combine, m[1:-1:2], m[2:-1:2])) for combine in (add, sub)]
+        divisors = [2 * square * it(square) for square, it in zip(squares, others, strict=True)]
+        results = []
+        for power in range(outputs):
+            factors = [point**power / divisor for point, divisor in zip(pairs, divisors, strict=True)]
+            ends = [1 / whole(0) * (power == 0), float(power == outputs - 1)]
+            results.append(_sum([*factors, *ends], [*by_parity[power % 2], m[0], m[-1]]))
+        return results
+
+    return Scheme(outputs, taps, of_inputs, of_taps, of_products)
 
 
-def _inputs(d: Sequence[Value]) -> list[Value]:
-    ends = [d[i] + d[i + 4] - d[i + 2] * (_A * _A + _B * _B) for i in (0, 1)]
-    halves = [(d[4] - d[2] * other**2, d[3] - d[1] * other**2, point) for point, other in _PAIRS]
-    return [
-        ends[0],
-        *(even + odd * (sign * point) for even, odd, point in halves for sign in (1, -1)),
-        ends[1],
-    ]
+def _sum(factors: Iterable[float], values: Sequence[Value]) -> Value:
+    """A factor of 1 goes first, so that each other term is one multiply-add."""
+    terms = [(round(float(it), 12), value) for it, value in zip(factors, values, strict=False) if it]
+    terms.sort(key=lambda term: term[0] != 1)
+    return reduce(add, (value if factor == 1 else value * factor for factor, value in terms))
 
 
-def _taps(g: Sequence[Value]) -> list[Value]:
-    """Without the usual divisors, which `_products` applies to fewer numbers."""
-    evens = [(g[0] + g[2] * point**2, point) for point, _ in _PAIRS]
-    return [g[0], *(even + g[1] * (sign * point) for even, point in evens for sign in (1, -1)), g[2]]
-
-
-def _products(m: Sequence[Value]) -> list[Value]:
-    by_parity = [(m[1] + m[2], m[3] + m[4]), (m[1] - m[2], m[3] - m[4])]
-    results = []
-    for power, end in enumerate((m[0], None, None, m[5])):
-        of_a, of_b = (point**power / (2 * point**2 * (point**2 - other**2)) for point, other in _PAIRS)
-        first, second = by_parity[power % 2]
-        results.append(second * of_b + (first * of_a if end is None else first * of_a + end))
-    return results
-
-
-DIRECT, WINOGRAD = Scheme(1, 1, list, list, list), Scheme(4, 3, _inputs, _taps, _products)
-PLANS = ((DIRECT, DIRECT), (DIRECT, WINOGRAD), (WINOGRAD, WINOGRAD))
-"""Down, and across."""
+DIRECT = Scheme(1, 1, list, list, list)
+SQUARE = winograd(3, (2 / 3, 3 / 2))
+"""F(4, 3). At these points it is about as accurate in two dimensions as the direct sum."""
+PLANS = (
+    (DIRECT, DIRECT),
+    (SQUARE, SQUARE),
+    (DIRECT, SQUARE),
+    *((DIRECT, winograd(taps, (1 / 2, 1, 2))) for taps in (3, 4, 5)),
+)
+"""Down, and across. Eight points save a quarter more, and err three times as much."""
+IN_SQUARES, IN_ROWS = 1, 2
 
 
 def both_ways(down: Transform, across: Transform, grid: Grid) -> Grid:

@@ -1,0 +1,147 @@
+"""Convolutions are replaced where that pays, with what surrounds them."""
+
+import numpy as np
+import onnx
+import pytest
+from converting import assert_close, checked, model, random_feed
+from harness import open_kernels, open_session, run_kernel
+
+import onnxnorm
+from onnxnorm.ops.packing import pack
+
+IMAGE, SIGNAL = "float[N, 32, H, W]", "float[N, 32, L]"
+RANDOM = np.random.default_rng(0)
+CONSTANTS = {"b": (32,), "gain": (32,), "mean": (32,), "variance": RANDOM.uniform(0.5, 2, 32).astype("f")}
+SAME = "Conv<pads = [1, 1, 1, 1]>"
+
+
+def network(nodes, kind=IMAGE, w=(32, 32, 3, 3), opset=18, **constants):
+    result = f"float[{','.join('?' * (kind.count(',') + 1))}]"
+    used = {name: it for name, it in CONSTANTS.items() if f" {name}" in nodes}
+    return model(
+        f"({kind} x) => ({result} y) {{ {nodes} }}",
+        opset,
+        w=RANDOM.standard_normal(w, "f") / 16,
+        **used,
+        **constants,
+    )
+
+
+def feeds(proto):
+    return [random_feed(proto, N=2, H=9, W=14, L=50), random_feed(proto, N=1, H=23, W=8, L=1500)]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "attributes"),
+    [
+        (f"y = {SAME}(x, w)", {}),
+        (
+            f"c = {SAME}(x, w, b)  n = BatchNormalization(c, gain, b, mean, variance)  y = Relu(n)",
+            {"activation": "relu"},
+        ),
+        (f"c = {SAME}(x, w)  s = Add(c, x)  y = Relu(s)", {"activation": "relu", "residual_first": 1}),
+        (f"c = {SAME}(x, w)  s = Sigmoid(c)  a = Mul(c, s)  y = Add(x, a)", {"activation": "silu"}),
+        (
+            f"a = LeakyRelu<alpha = 0.25>(x)  c = {SAME}(a, w)  y = LeakyRelu<alpha = 0.5>(c)",
+            {"before": "leaky_relu", "before_slope": 0.25, "activation": "leaky_relu", "slope": 0.5},
+        ),
+        (f"c = {SAME}(x, w)  k = Constant<value_float = 3.0>()  m = Mul(c, k)  y = Sub(m, k)", {}),
+    ],
+)
+@pytest.mark.parametrize("opset", [12, 18])
+def test_what_it_absorbs(nodes, attributes, opset):
+    proto = network(nodes, opset=opset)
+    converted = checked(proto, *feeds(proto))
+    found = converted.attributes("Convolution")
+    assert converted.ops == "Convolution" and converted.report.counts == {"conv": 1}
+    assert {
+        name: it for name, it in found.items() if isinstance(it, str | float) or name == "residual_first"
+    } == attributes
+
+
+@pytest.mark.parametrize(
+    ("node", "kind", "w"),
+    [
+        ('Conv<auto_pad = "SAME_UPPER">', IMAGE, (40, 32, 4, 5)),
+        ('Conv<auto_pad = "SAME_LOWER">', SIGNAL, (40, 32, 4)),
+        ('Conv<auto_pad = "VALID">', IMAGE, (40, 32, 3, 3)),
+        ("Conv<dilations = [2, 2], pads = [0, 1, 2, 3]>", IMAGE, (24, 32, 3, 3)),
+        ("Conv<dilations = [5], pads = [15, 15]>", SIGNAL, (33, 32, 7)),
+        ("ConvTranspose<strides = [4], pads = [2, 2]>", SIGNAL, (32, 20, 8)),
+        ("ConvTranspose<strides = [3], output_padding = [2]>", SIGNAL, (32, 20, 10)),
+    ],
+)
+def test_geometry_and_restoring(tmp_path, node, kind, w):
+    proto = network(f"y = {node}(x, w)", kind, w)
+    assert checked(proto, *feeds(proto)).ops == "Convolution"
+    onnx.save(proto, path := tmp_path / "model.onnx")
+    assert onnxnorm.convert(path, path).verification.verified and onnxnorm.restore(path, path) == 1
+    restored = onnx.load(path).graph
+    assert [each.op_type for each in restored.node] == [node.partition("<")[0]]
+    np.testing.assert_array_equal(
+        *(onnx.numpy_helper.to_array(it.initializer[0]) for it in (restored, proto.graph))
+    )
+
+
+@pytest.mark.parametrize(
+    ("node", "kind", "w", "reason"),
+    [
+        ("Conv<group = 32>", IMAGE, (32, 1, 3, 3), "groups"),
+        ("Conv", IMAGE, (32, 32, 1, 1), "kernel below 3"),
+        ("Conv<strides = [2, 2]>", IMAGE, (32, 32, 3, 3), "stride"),
+        ("Conv", IMAGE, (4, 32, 3, 3), "few channels"),
+        ("Conv", "float[N, 32, 8, 8]", (32, 32, 3, 3), "few pixels"),
+        ("ConvTranspose", IMAGE, (32, 32, 2, 2), "transposed"),
+        ("Conv", "float[N, 32, D, H, W]", (32, 32, 3, 3, 3), "3 dimensions"),
+    ],
+)
+def test_what_is_left(node, kind, w, reason):
+    assert reason in checked(network(f"y = {node}(x, w)", kind, w)).reasons
+
+
+@pytest.mark.parametrize(
+    ("nodes", "ops"),
+    [
+        (
+            f"c = {SAME}(x, w)  r = Relu(c)  y = BatchNormalization(r, gain, b, mean, variance)",
+            "Convolution BatchNormalization",
+        ),
+        (f"a = Relu(x)  c = {SAME}(a, w)  y = Mul(c, a)", "Relu Convolution Mul"),
+        (f"c = {SAME}(x, w)  r = Relu(c)  s = Add(r, x)  y = Relu(s)", "Convolution Relu"),
+        (f"c = {SAME}(x, w)  g = GlobalAveragePool(x)  y = Add(c, g)", "Convolution GlobalAveragePool Add"),
+    ],
+)
+def test_near_misses(nodes, ops):
+    proto = network(nodes)
+    assert checked(proto, *feeds(proto)).ops == ops
+
+
+def test_threads_change_no_bit_and_a_nan_stays_in_its_tiles():
+    proto = network(f"y = {SAME}(x, w)", w=(200, 32, 3, 3))
+    converted = checked(proto).proto
+    for side in (14, 40, 150):
+        x = random_feed(proto, N=1, H=side, W=side)["x"]
+        x[0, 3, 5, 5] = np.nan
+        one, two = (open_kernels(converted, threads=threads).run(None, {"x": x})[0] for threads in (1, 2))
+        np.testing.assert_array_equal(one, two)
+        assert np.isnan(one[..., 4:7, 4:7]).all() and np.isnan(one).sum() <= 200 * 16
+        assert_close([one[..., 8:]], [open_session(proto).run(None, {"x": x})[0][..., 8:]])
+
+
+@pytest.mark.parametrize(
+    ("shape", "attributes", "message"),
+    [
+        ((1, 3, 5, 5), {}, "make W's K = 18"),
+        ((1, 2, 5), {}, "expected rank 4"),
+        ((1, 2, 2, 5), {}, "leaves an output"),
+        ((1, 2, 5, 5), {"kernel_shape": [3, 3, 1]}, "one or two sizes"),
+        ((1, 2, 5, 5), {"kernel_shape": [-3, -3]}, "numbers from 1"),
+        ((1, 2, 5, 5), {"strides": [0, 1]}, "strides is .0, 1., expected 2 numbers from 1"),
+        ((1, 2, 5, 5), {"pads": [1, 1]}, "expected 4 numbers from 0"),
+        ((1, 2, 5, 5), {"transposed": 1, "dilations": [1, 2]}, "expected 1 where transposed"),
+    ],
+)
+def test_faulty_nodes(shape, attributes, message):
+    given = {"kernel_shape": [3, 3], "weights_format": 2, "weights_shape": [18, 4]} | attributes
+    with pytest.raises(Exception, match=message):
+        run_kernel("Convolution", np.ones(shape, "f"), pack(np.ones((18, 4), "f")), **given)
