@@ -16,7 +16,7 @@ from .verification import MismatchError, Verification
 from .verification.procedure import Verifier, verifier
 from .verification.samples import Request
 
-_SEARCHES = 3  # for the layers that need 16 bits, after which all take them
+_SEARCHES = 3  # for the layers that need more bits, after which all take them
 
 
 class _TooCoarse(Exception):
@@ -66,14 +66,14 @@ def convert(
         try:
             return checking.run()
         except MismatchError:
-            if not (narrow := checking.int8_nodes - wide):
+            if not (narrow := checking.narrow - wide):
                 raise
-        announce("Finding the layers that need 16 bits")
+        announce("Finding the layers that need more bits")
         wide.update(narrow if is_last else narrow & checking.costliest() or narrow)
         raise _TooCoarse
 
     def attempt(is_last: bool) -> Conversion | None:
-        """None if more layers have to take 16 bits."""
+        """None if more layers have to take more bits."""
         announce("Reading the model")
         model = files.load(source)
         files.check_destination(destination)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import onnxruntime as ort
@@ -71,11 +72,14 @@ def conversions(
         progress(f"Converting at {precision} precision")
         label = "converted" if precision == "full" else precision
         path = folder / f"{label}.onnx"
-        try:  # it is verification that decides which layers keep 8 bits
-            report = convert(source, path, precision, verify=precision == "int8", skip_padding=skip_padding)
-        except MismatchError as error:
-            notes.append(f"--precision {precision} is refused: {error}")
-            continue
+        make = partial(convert, source, path, precision, skip_padding=skip_padding)
+        report = make(verify=False)
+        # It is verification that decides which of these keep their few bits.
+        if any(it.precision == ("fast" if it.kind == "conv" else "int8") for it in report.replacements):
+            try:
+                report = make(verify=True)
+            except MismatchError as error:
+                notes.append(f"--precision {precision} is timed, but would be refused: {error}")
         if any(it.precision == precision for it in report.replacements) or (
             precision == "full" and report.changed
         ):

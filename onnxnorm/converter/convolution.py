@@ -1,7 +1,7 @@
 """Convolutions that Winograd's algorithm speeds up, grown over their norm, activations and residual."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,7 +12,7 @@ from ..ops.schema import CONVOLUTION, Setting
 from .activations import activation_of
 from .analysis.fact import attribute, holds, known, op
 from .analysis.rounding import cancels, representable
-from .analysis.sizes import Shape, alike, count, fits, is_static
+from .analysis.sizes import alike, count, fits, is_static
 from .editor import Editor, Splice, other_input
 from .linear.weights import Weights
 from .piece import (
@@ -33,6 +33,7 @@ _FEWEST_CHANNELS, _FEWEST_PAIRS = 24, 24 * 24  # of channels and filters
 _MANY_CHANNELS = 128
 _MOST_PHASES = {1: 16, 2: 4}  # by rank
 _SHORTEST_SIDE = 7
+_MAGNITUDES = 1e8
 _LEAST_WORK = {1: 1 << 17, 2: 1 << 21}  # an image must also repay leaving onnxruntime's own layout
 
 
@@ -77,6 +78,7 @@ class Convolution(Piece):
                     strict=True,
                 )
             ),
+            "precision": self.precision,
             "transposed": int(op(self.anchor) == "ConvTranspose"),
             "residual_first": int(self.residual_first),
             "weights_format": PANELS.number,
@@ -87,11 +89,14 @@ class Convolution(Piece):
         )
 
 
-def find_convolutions(editor: Editor) -> Iterator[Finding]:
+def find_convolutions(editor: Editor, may_round: Callable[[ir.Node], bool]) -> Iterator[Finding]:
     for node in editor.nodes():
         try:
             if op(node) in _KINDS:
-                yield grow(_read(node, editor), editor, _RULES)
+                piece = grow(_read(node, editor), editor, _RULES)
+                rounds = may_round(node) and _is_moderate(piece.weights)
+                _check_gain(piece, editor, rounds)
+                yield replace(piece, precision="fast" if rounds else "full")
         except Refused as reason:
             yield Objection(node, "conv", str(reason))
 
@@ -110,7 +115,8 @@ def _read(node: ir.Node, editor: Editor) -> Convolution:
     filters, channels, *window = [*tensor.shape.numpy(), 0, 0][: max(len(tensor.shape), 2)]
     geometry, is_transposed = _geometry(node, tuple(window)), op(node) == "ConvTranspose"
     filters, channels = (channels, filters) if is_transposed else (filters, channels)
-    _check_gain(node, geometry, channels, filters, (editor.facts[node.outputs[0]].shape or ())[2:])
+    if not channels * filters * math.prod(window):
+        raise Refused("its weights are empty")
     if b and bias.size != filters:
         raise Refused("its bias does not fit its weights")
     weights = Weights(
@@ -126,10 +132,21 @@ def _read(node: ir.Node, editor: Editor) -> Convolution:
     )
 
 
-def _check_gain(
-    node: ir.Node, geometry: dict[str, tuple[int, ...]], channels: int, filters: int, sizes: Shape
-) -> None:
+def _is_moderate(weights: Weights) -> bool:
+    """Whether each filter's squares can be summed."""
+    largest = np.abs(weights.matrix()).max(axis=0)
+    return bool(((largest == 0) | (largest > 1 / _MAGNITUDES) & (largest < _MAGNITUDES)).all())
+
+
+def _check_gain(piece: Convolution, editor: Editor, rounds: bool) -> None:
+    node, geometry, (depth, filters) = piece.anchor, piece.geometry, piece.weights.shape
     window, phases = geometry["kernel_shape"], math.prod(geometry["dilations"])
+    channels, sizes = depth // math.prod(window), (editor.facts[node.outputs[0]].shape or ())[2:]
+    is_dense = min(window) >= 3 and max(geometry["strides"]) == 1
+    # In 16 bits the direct sum gains too.
+    is_large = (
+        rounds and min(depth, filters) >= _MANY_CHANNELS and (len(window) > 1 or max(geometry["strides"]) > 1)
+    )
     if attribute(node, "group", 1) != 1:
         raise Refused("it has groups of channels, which ours does not take")
     if op(node) == "ConvTranspose":
@@ -139,7 +156,7 @@ def _check_gain(
             raise Refused(
                 "onnxruntime is faster on a transposed one in two dimensions, or with so many channels"
             )
-    elif min(window) < 3 or max(geometry["strides"]) > 1 or phases > _MOST_PHASES[len(window)]:
+    elif not (is_dense or is_large) or phases > _MOST_PHASES[len(window)]:
         raise Refused("onnxruntime is faster with a stride, a wide dilation or a kernel below 3")
     if (
         channels < _FEWEST_CHANNELS

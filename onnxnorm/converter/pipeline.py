@@ -42,7 +42,7 @@ def rewrite(
 ) -> Report:
     """Converts `model` in place. One with nothing to replace stays as it is.
 
-    `only` and `skip` take kinds and node names, and `wide` the layers that keep 16 bits at int8. `progress`
+    `only` and `skip` take kinds and node names, and `wide` the nodes that keep more bits. `progress`
     is told each stage as it begins. Weights are packed when they are read, so
     the model's external data must stay in place until it has been saved.
     """
@@ -111,7 +111,9 @@ def _findings(editor: Editor, options: _Options, progress: Callable[[str], None]
     progress("Replacing linear layers")
     narrowing = Narrowing(editor, options.precision, options.wide)
     yield from find_linears(editor, narrowing, lambda node: options.selects("linear", label(node)))
-    yield from find_convolutions(editor)
+    yield from find_convolutions(
+        editor, lambda node: options.precision != "full" and label(node) not in options.wide
+    )
     progress("Replacing norms")
     yield from find_norms(editor)
     yield from find_dots(editor)

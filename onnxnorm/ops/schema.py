@@ -117,6 +117,7 @@ def _optional(*names: str, role: Role = Role.DATA) -> tuple[Port, ...]:
 
 _REVISION = Attribute("revision", int, 1)
 _ACTIVATION = Attribute("activation", str, "none", ACTIVATIONS)
+_PRECISION = Attribute("precision", str, "full", PRECISIONS[:2])
 _WEIGHTS_FORMAT = Attribute("weights_format", int, 0)
 _STATISTICS = _optional("Mean", "Variance", role=Role.STATISTIC)
 _AXES = _optional("axes", role=Role.INDICES)
@@ -236,7 +237,7 @@ ATTENTION = Operator(
         Attribute("head_axes", tuple),
         Attribute("scale", float, 1.0),
         Attribute("nan_to_zero", int, 0),
-        Attribute("precision", str, "full", PRECISIONS[:2]),
+        _PRECISION,
         Attribute("group", int, 1, since=2),
         Attribute("softcap", float, 0.0, since=2),
         Attribute("floor", float, since=2),
@@ -274,12 +275,13 @@ CONVOLUTION = Operator(
         Attribute("activation", str, "none", CONVOLUTION_ACTIVATIONS),
         Attribute("slope", float, 0.0),
         Attribute("residual_first", int, 0),
+        _PRECISION,
         _WEIGHTS_FORMAT,
         _WEIGHTS_SHAPE,
         _REVISION,
     ),
     dtypes=("float32",),
-    forms=(Form(PANELS.name, weights=PANELS),),
+    forms=(Form("fast", (("precision", "fast"),), PANELS, rounds=True), Form("full", weights=PANELS)),
 )
 ROTARY = Operator(
     "Rotary",

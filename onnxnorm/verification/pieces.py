@@ -13,6 +13,7 @@ import onnx_ir as ir
 
 from ..ops.formats import FORMATS, KN
 from ..ops.graphs import downstream, our_operator, subgraphs
+from ..ops.schema import CONVOLUTION
 from ..trials.comparison import BOUNDS, PRECISION_BOUNDS
 from .excerpts import Excerpt, names
 
@@ -41,6 +42,11 @@ def precision_of(node: ir.Node) -> str:
         return "full"
     layout = FORMATS.get(node.attributes.get_int("weights_format", 0), KN)
     return "fast" if node.attributes.get_string("precision") == "fast" else layout.precision
+
+
+def can_widen(node: ir.Node) -> bool:
+    """Whether a conversion gives it more bits if verification fails."""
+    return precision_of(node) == ("fast" if our_operator(node) == CONVOLUTION else "int8")
 
 
 def rounding_bound(nodes: Collection[ir.Node]) -> float:

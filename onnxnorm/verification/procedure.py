@@ -29,7 +29,7 @@ from .likeness import Likeness, likeness
 from .outcome import MismatchError, Verification
 from .outputs import Comparison, Observation
 from .padding import Padding
-from .pieces import Twins, find_pieces, name_nodes, precision_of, rounding_bound
+from .pieces import Twins, can_widen, find_pieces, name_nodes, precision_of, rounding_bound
 from .piecewise import Agreement, check_piece
 from .samples import Request, Trial, caches_among, run_trials
 from .sensitivity import costliest
@@ -115,8 +115,9 @@ class Verifier:
         # The file runs as it is, but what is cut out of it must not round to float16 at the cuts.
         floor = BOUNDS["float16"] if widen(self._original) else 0.0
         self._judge = Judge(max(floor, rounding_bound(self._ours or nodes)), tolerance)
-        self.int8_nodes = {node.name or "" for node in self._ours if precision_of(node) == "int8"}
-        if self.int8_nodes:
+        self.narrow = {node.name or "" for node in self._ours if can_widen(node)}
+        self._is_int8 = "int8" in map(precision_of, self._ours)
+        if self._is_int8:
             self._judge = self._judge._replace(
                 caches=caches_among(names(self._original.graph.outputs), self._signature.inputs)
             )
@@ -126,7 +127,7 @@ class Verifier:
         """The pieces whose results were right inside the whole model."""
 
     def costliest(self) -> set[str]:
-        """After a mismatch, the int8 nodes that might mend it by taking 16 bits."""
+        """After a mismatch, those of the `narrow` nodes that might mend it by taking more bits."""
         if self._worst is None:
             return set()
         difference, trial = self._worst
@@ -145,7 +146,7 @@ class Verifier:
             stock = cache(lambda: beside.submit(run_without_plugin, self._a, self._b, feeds))
             if self._ours and not fits_one_file(self._converted):  # it is too large to be loaded twice
                 stock().result()
-            elif self._ours and not self.int8_nodes:  # which may well need another attempt
+            elif self._ours and not self.narrow:  # which may well need another attempt
                 stock()
             if trials and (random := next(filter(is_random, all_nodes(self._original)), None)):
                 reason = f"it draws random numbers ({random.op_type})"
@@ -226,7 +227,7 @@ class Verifier:
         pairs = [
             (trial.expected, it) for trial, it in zip(comparison.trials, comparison.results, strict=False)
         ]
-        alike = likeness(pairs) if pairs and self.int8_nodes else Likeness()
+        alike = likeness(pairs) if pairs and self._is_int8 else Likeness()
         return Verification("outputs", error, bound, inputs, reason or "", len(checked), unchecked, *alike)
 
     def _by_pieces(self, reason: str, trials: list[Trial]) -> Verification:

@@ -260,7 +260,8 @@ def convolutions():
         )
 
 
-def test_convolution(any_tiles, check):
+@pytest.mark.parametrize("precision", ["full", "fast"])
+def test_convolution(any_tiles, check, precision):
     random, kinds = normal(), (*ACTIVATIONS, "leaky_relu")
     for index, (shape, filters, given) in enumerate(convolutions()):
         x, w = random(*shape), random(int(shape[1] * np.prod(given["kernel_shape"])), filters)
@@ -276,7 +277,10 @@ def test_convolution(any_tiles, check):
         residual = [None, random(*sizes), random(*sizes), random(1, *sizes[1:-1], 1), random(2, *sizes[1:])][
             index % 5
         ]
-        check("Convolution", x, stored, bias, residual, **attributes)
+        tolerance = 2e-3 if precision == "fast" else None
+        check(
+            "Convolution", x, stored, bias, residual, tolerance=tolerance, precision=precision, **attributes
+        )
 
 
 def test_rotary(target, check):

@@ -6,7 +6,6 @@ from ...jit import (
     Lanes,
     Pointer,
     Value,
-    Variable,
     ceil_div,
     lift,
     loop,
@@ -15,16 +14,14 @@ from ...jit import (
     round_up,
     vectors,
 )
-from ...ops.formats import LIMITS
-from ...ops.packing import BLOCK, LENGTH, PANEL
+from ...ops.packing import BLOCK, PANEL
 from ..products.block import Lines, Rows
 from ..products.panels import Panels, copy_transposed
-from ..products.rounded import EXPONENT, RoundedRows, nearest, reciprocal_of_power, to_int16
+from ..products.rounded import EVEN_LIMIT, EXPONENT, RoundedRows, reciprocal_of_power, round_columns, to_int16
 from .scores import Span
 from .ways import BAND, Head, InFloats, Room, peak
 
-_LIMIT = sum(LIMITS["int15"]) // 2
-_ROUNDING = to_int16(_LIMIT)
+_ROUNDING = to_int16(EVEN_LIMIT)
 _LARGEST_SCORES = 128
 """A score errs by about 2.5e-5 of a query's length times a key's largest element, as do the weights."""
 
@@ -104,18 +101,11 @@ class InIntegers(InFloats):
                 def balanced(key: Value, lanes: Lanes = lanes) -> Value:
                     return head.v.at(key)[lanes] * self._reciprocals[key]
 
-                highest, squares = (Variable(lift(0, FLOAT32, lanes.width)) for _ in range(2))
-                for key in loop(first, stop):
-                    value = balanced(key)
-                    highest.value, squares.value = (
-                        maximum(highest.value, abs(value)),
-                        squares.value + value * value,
-                    )
-                step = maximum(
-                    squares.value.sqrt() * (1 / LENGTH), maximum(highest.value, 2.0**-40) * (1 / _LIMIT)
+                column = lift(lanes.start)
+                round_columns(
+                    self.v.panels.at(first // 2, column),
+                    steps.at(first // BLOCK, column),
+                    balanced,
+                    first,
+                    stop,
                 )
-                steps.at(first // BLOCK, lift(lanes.start)).store(step)
-                per_step = 1 / step
-                for key in loop(first, stop, 2):
-                    low, high = (nearest(balanced(minimum(key + i, stop - 1)) * per_step) for i in (0, 1))
-                    self.v.panels.at(key // 2, lift(lanes.start)).store(low & 0xFFFF | high << 16)

@@ -32,6 +32,7 @@ from ...ops.packing import PANEL
 from ..products.block import Lines, Patch
 from ..resources import TASK_WORK, Resources
 from .geometry import Axis, Span, Tiling
+from .integers import RoundedSpectra, repays_rounding
 from .planes import Activation, Result, read_block, write_block
 from .products import SHALLOW, TOGETHER, are_few, breadth, multiply_strip
 from .schemes import IN_SQUARES, PLANS
@@ -50,6 +51,7 @@ def convolve(
     before: Activation,
     filters: Filters,
     result: Result,
+    may_round: bool,
 ) -> None:
     """Neither X nor Y is empty."""
     lanes, count = lanes_of(FLOAT32), filters.w.columns
@@ -74,9 +76,9 @@ def convolve(
             leave()
         sample, (down, across) = block // tiling.blocks, tiling.block(block % tiling.blocks)
         tiles = down.tiles * across.tiles
-        even = round_up(
-            ceil_div(features, ceil_div(features, select(tiling.plan == IN_SQUARES, _LAYER, DEEPEST))), PANEL
-        )
+        rounds = repays_rounding(tiling, tiles, features) & may_round
+        deepest = select((tiling.plan == IN_SQUARES) & ~rounds, _LAYER, DEEPEST)
+        even = round_up(ceil_div(features, ceil_div(features, deepest)), PANEL)
         is_few = are_few(tiling.plan, tiles)
         spectra = Spectra(
             Pointer(None, FLOAT32),
@@ -85,7 +87,8 @@ def convolve(
             select(is_few, SHALLOW, even),
         )
         size = ceil_div(features, spectra.depth) * spectra.points * spectra.apart
-        with resources.borrow(FLOAT32, size) as room:
+        words = select(rounds, RoundedSpectra(spectra.start, spectra).size(features), 0) if may_round else 0
+        with resources.borrow(FLOAT32, size + words) as room:
             spectra = spectra._replace(start=room)
             room.clear(select(spectra.tiles > tiles, size, 0))
             for group in loop(padded // lanes):
@@ -95,11 +98,17 @@ def convolve(
                     read_block(pixels, planes, minimum(filters.channels - first, lanes), down, across, before)
                     for plan in cases(tiling.plan, range(len(PLANS))):
                         transform_inputs(PLANS[plan], spectra, first, padded, pixels, down, across)
+            rounded = (
+                RoundedSpectra((room + size).where(rounds, Pointer(None)), spectra) if may_round else None
+            )
+            if rounded is not None:
+                with when(rounds):
+                    rounded.fill(features)
             with loop_while(partial(is_left, strip)):
                 first = strip.value * breadth()
                 area = Patch(lift(0), features, first, minimum(count - first, breadth()))
                 own = result.after((sample * count + first) * y_plane)
-                _strip(resources, tiling.plan, spectra, filters, area, (down, across), own)
+                _strip(resources, tiling.plan, spectra, rounded, filters, area, (down, across), own)
                 strip.value = (claimed + block).fetch_add(1)
 
 
@@ -107,6 +116,7 @@ def _strip(
     resources: Resources,
     plan: Value,
     spectra: Spectra,
+    rounded: RoundedSpectra | None,
     filters: Filters,
     area: Patch,
     spans: tuple[Span, Span],
@@ -117,7 +127,7 @@ def _strip(
     size, turns = down.extent * across.extent, down.cut.axis.spread * across.cut.axis.spread
     apart, line = spectra.tiles * breadth() + PANEL, round_up(across.extent, lanes)
     sizes = [
-        spectra.points * breadth() * (spectra.depth + 1),
+        spectra.points * breadth() * (spectra.depth + 1) * (1 if rounded is None else 2),
         spectra.points * apart,
         size * select(turns > 1, breadth(), lanes),
         line * lanes,
@@ -127,7 +137,13 @@ def _strip(
         for number in loop(turns):
             turn = number // across.cut.axis.spread, number % across.cut.axis.spread
             multiply_strip(
-                plan, Lines(sums, apart), spectra, Taps(filters, down.cut, across.cut, turn), area, weights
+                plan,
+                Lines(sums, apart),
+                spectra,
+                rounded,
+                Taps(filters, down.cut, across.cut, turn),
+                area,
+                weights,
             )
             for column in loop(0, area.columns, lanes):
                 channels, bias = minimum(area.columns - column, lanes), stack(FLOAT32, lanes)

@@ -1,14 +1,16 @@
 """The products at each point, for one block of tiles and one strip of filters."""
 
+from collections.abc import Callable
+from functools import partial
 from itertools import chain, product
 from typing import NamedTuple
 
 from ...jit import (
     FLOAT32,
+    INT64,
     Pointer,
     Value,
     Variable,
-    branch,
     cases,
     ceil_div,
     lanes_of,
@@ -19,13 +21,15 @@ from ...jit import (
     subroutine,
     whole_vectors,
 )
+from ...ops.formats import Products
 from ...ops.packing import PANEL
-from ..products.block import Lines, Patch, multiply
+from ..products.block import Lines, Patch, Rows, multiply
 from ..products.micro import micro_kernel
 from ..products.panels import Panels
 from ..products.sweep import Outlet
 from ..products.weights import Packed
 from .geometry import BLOCK_TILES
+from .integers import RoundedSpectra, rounded_weights
 from .schemes import IN_SQUARES, PLANS, SQUARE, Scheme
 from .taps import Run, Taps
 from .transforms import Spectra, transform_taps
@@ -53,38 +57,58 @@ def _has_registers() -> bool:
 
 
 def multiply_strip(
-    plan: Value, sums: Lines, spectra: Spectra, taps: Taps, area: Patch, room: Pointer
+    plan: Value,
+    sums: Lines,
+    spectra: Spectra,
+    rounded: RoundedSpectra | None,
+    taps: Taps,
+    area: Patch,
+    room: Pointer,
 ) -> None:
     """`sums` has a line for each point. The area's rows are features. `room` is for a layer's weights."""
-    for few in branch(are_few(plan, spectra.tiles)) if _has_registers() else [False]:
-        if few:
-            sums.start.clear(spectra.points * sums.stride)
-            _in_registers(PLANS[IN_SQUARES], sums, spectra, taps, area)
-        else:
-            _in_layers(
-                plan, sums, spectra, taps, area, Panels(room, spectra.depth + 1, spectra.points * breadth())
-            )
+
+    def in_floats(layer: Patch) -> Packed:
+        turned = Panels(room, spectra.depth + 1, spectra.points * breadth())
+        for chosen in cases(plan, range(len(PLANS))):
+            transform_taps(PLANS[chosen], turned, lift(breadth()), taps, layer)
+        return Packed(turned, layer.rows)
+
+    ways = {0: partial(_in_layers, "floats", in_floats, lambda layer, point: spectra.rows(layer.row, point))}
+    choice = are_few(plan, spectra.tiles).to(INT64)
+    if _has_registers():
+        ways[1] = partial(_in_registers, PLANS[IN_SQUARES])
+    if rounded is not None:
+        weights = partial(rounded_weights, plan, room, spectra, breadth(), taps)
+        ways[2] = partial(
+            _in_layers, "int15", weights, lambda layer, point: rounded.rows(layer.row, layer.rows, point)
+        )
+        choice = select(rounded.start.present, 2, choice)
+    for chosen in cases(choice, ways):
+        ways[chosen](sums, spectra, taps, area)
 
 
-def _in_layers(plan: Value, sums: Lines, spectra: Spectra, taps: Taps, area: Patch, turned: Panels) -> None:
+def _in_layers(
+    products: Products,
+    weights: Callable[[Patch], Packed],
+    windows: Callable[[Patch, Value], Rows],
+    sums: Lines,
+    spectra: Spectra,
+    taps: Taps,
+    area: Patch,
+) -> None:
     w, steps = taps.filters.w, ceil_div(area.rows, spectra.depth) * spectra.points
     # The next strip's weights are fetched between the products, while memory would be idle.
-    coming, pace = (
-        Variable(0),
-        select(spectra.tiles < _STREAMED_TILES, ceil_div(w.height * (breadth() // PANEL), steps) * PANEL, 0),
-    )
+    coming, pace = Variable(0), ceil_div(w.height * (breadth() // PANEL), steps) * PANEL
     for feature in loop(0, area.rows, spectra.depth):
         layer = area._replace(row=feature, rows=minimum(area.rows - feature, spectra.depth))
-        for chosen in cases(plan, range(len(PLANS))):
-            transform_taps(PLANS[chosen], turned, breadth(), taps, layer)
+        turned = weights(layer)
         for point in loop(spectra.points):
-            for offset in loop(coming.value, coming.value + pace, PANEL):
-                (w.at(0, area.column + breadth()) + offset).prefetch()
+            for offset in loop(select(spectra.tiles < _STREAMED_TILES, pace, 0) // PANEL):
+                (w.at(0, area.column + breadth()) + coming.value + offset * PANEL).prefetch()
             coming.value += pace
-            rows = Lines(spectra.at(feature) + point * spectra.apart, spectra.stride)
             out = _Sums(Lines(sums.at(point), lift(breadth())), point * breadth(), feature > 0)
             own = Patch(lift(0), spectra.tiles, point * breadth(), area.columns)
-            multiply(micro_kernel("floats"), rows, Packed(turned, layer.rows), out, own, BLOCK_TILES)
+            multiply(micro_kernel(products), windows(layer, point), turned, out, own, BLOCK_TILES)
 
 
 class _Sums(NamedTuple):
@@ -110,6 +134,7 @@ def _in_registers(
     schemes: tuple[Scheme, Scheme], sums: Lines, spectra: Spectra, taps: Taps, area: Patch
 ) -> None:
     """It runs over to whole groups of tiles."""
+    sums.start.clear(spectra.points * sums.stride)
     for column in loop(0, area.columns, lanes_of(FLOAT32)):
         for feature in loop(0, area.rows, SHALLOW):
             for run in taps.runs(

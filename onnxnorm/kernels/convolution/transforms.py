@@ -38,6 +38,9 @@ class Spectra(NamedTuple):
     def apart(self) -> Value:
         return self.tiles * self.stride | PANEL
 
+    def rows(self, feature: Value, point: Value) -> Lines:
+        return Lines(self.at(feature) + point * self.apart, self.stride)
+
     def at(self, feature: Value) -> Pointer:
         return self.start + feature // self.depth * self.points * self.apart + feature % self.depth
 
@@ -81,7 +84,7 @@ def transform_inputs(
 
 @subroutine
 def transform_taps(
-    schemes: tuple[Scheme, Scheme], out: Panels, breadth: int, taps: Taps, patch: Patch
+    schemes: tuple[Scheme, Scheme], out: Panels, breadth: Value, taps: Taps, patch: Patch
 ) -> None:
     """The patch has features for rows, and filters for columns."""
     apart = breadth * lift(out.height)

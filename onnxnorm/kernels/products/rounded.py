@@ -1,7 +1,8 @@
 """X as integers, with a step for each block of each row, and its rounding to int16 as `ops.packing` has W."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
+from operator import add
 from typing import NamedTuple
 
 from ...jit import (
@@ -15,12 +16,15 @@ from ...jit import (
     clamp,
     constant_table,
     dot_pairs,
+    groups,
     lane_numbers,
+    lanes_of,
     lift,
     loop,
     maximum,
     minimum,
     narrowed,
+    nearest_integers,
     round_up,
     select,
     stack,
@@ -30,11 +34,14 @@ from ...jit import (
     when,
     whole_vectors,
 )
+from ...ops.formats import LIMITS
 from ...ops.packing import BLOCK, LENGTH, PANEL
 from .micro import MicroKernel
 from .sweep import Left
 
 GROUP = 4  # rows that are rounded together
+EVEN_LIMIT = sum(LIMITS["int15"]) // 2
+"""For both sides, where neither is stored."""
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the lowest bits
 EXPONENT = 0xFF << 23
 SAFE = (127 - 40 << 23, 127 + 40 << 23)  # the bits of the magnitudes whose squares can be summed as they are
@@ -151,6 +158,28 @@ def _round_group(limit: int, kernel: MicroKernel, out: Left, group: Group) -> No
             (out.words + row * out.stride + start // 2).store(narrowed(*halves).view(INT32))
     if out.terms is not None:
         out.terms.store(_row_terms(kernel, out, ceil_div(count, 2)))
+
+
+def round_columns(
+    words: Pointer, steps: Pointer, row: Callable[[Value], Value], first: Value, stop: Value
+) -> None:
+    """One block of a vector of columns, as `ops.packing` rounds W, to `EVEN_LIMIT`. The rows are moderate."""
+    highest, squares = (
+        [Variable(lift(0, FLOAT32, lanes_of(FLOAT32))) for _ in range(GROUP)] for _ in range(2)
+    )
+    for group in groups(stop - first, GROUP):
+        for index, peak, total in zip(group, highest, squares, strict=False):
+            value = row(first + index)
+            peak.value, total.value = maximum(peak.value, abs(value)), total.value + value * value
+    length, largest = (
+        reduce(add, (it.value for it in squares)).sqrt(),
+        reduce(maximum, (it.value for it in highest)),
+    )
+    steps.store(step := maximum(length * (1 / LENGTH), maximum(largest, 2.0**-40) * (1 / EVEN_LIMIT)))
+    per_step = 1 / step
+    for index in loop(first, stop, 2):
+        low, high = (nearest_integers(row(minimum(index + i, stop - 1)) * per_step) for i in (0, 1))
+        (words + (index - first) // 2 * PANEL).store(low & 0xFFFF | high << 16)
 
 
 def nearest(value: Value) -> Value:

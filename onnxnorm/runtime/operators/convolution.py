@@ -55,6 +55,7 @@ def convolution(node: Node) -> None:
         before,
         Filters(weights.w.panels, channels, node["B"].data),
         result,
+        node.form.rounds,
     )
     with when(apart):
         add(y, joint, Tensor("Y", own, dims), residual)

@@ -62,7 +62,7 @@ def _require_format(node: Node, layouts: Sequence[Format]) -> None:
     found, valid = node.number("weights_format"), lift(False)
     for layout in layouts:
         valid |= found == layout.number
-    packed = [form.weights for form in node.signature.forms if form.weights]
+    packed = dict.fromkeys(form.weights for form in node.signature.forms if form.weights)
     plain = [KN, NK] * any(form.weights is None for form in node.signature.forms)
     numbers = " or ".join(str(layout.number) for layout in (*plain, *packed))
     node.require(
