@@ -28,6 +28,7 @@ from .piece import (
     next_step,
 )
 
+_BETWEEN = ("BatchNormalization", "Relu", "Clip", "HardSwish", "Mul", "Pad")
 _KINDS = ("Conv", "ConvTranspose")
 _FEWEST_CHANNELS, _FEWEST_PAIRS = 24, 24 * 24  # of channels and filters
 _MANY_CHANNELS = 128
@@ -133,9 +134,15 @@ def _read(node: ir.Node, editor: Editor) -> Convolution:
 
 
 def _is_moderate(weights: Weights) -> bool:
-    """Whether each filter's squares can be summed."""
-    largest = np.abs(weights.matrix()).max(axis=0)
-    return bool(((largest == 0) | (largest > 1 / _MAGNITUDES) & (largest < _MAGNITUDES)).all())
+    """Whether their squares can be summed."""
+    return bool(1 / _MAGNITUDES < np.abs(weights.matrix()).max() < _MAGNITUDES)
+
+
+def _neighbours(piece: Convolution, editor: Editor) -> Iterator[ir.Node]:
+    """The convolutions before and after it, with which it would share onnxruntime's blocked layout."""
+    before = (editor.producer(value, _KINDS) for value in (piece.x, *editor.upstream(piece.x, _BETWEEN)))
+    values = (piece.output, *editor.downstream(piece.output, _BETWEEN))
+    return filter(None, (*before, *(editor.sole_reader(value, _KINDS) for value in values)))
 
 
 def _check_gain(piece: Convolution, editor: Editor, rounds: bool) -> None:
@@ -147,6 +154,7 @@ def _check_gain(piece: Convolution, editor: Editor, rounds: bool) -> None:
     is_large = (
         rounds and min(depth, filters) >= _MANY_CHANNELS and (len(window) > 1 or max(geometry["strides"]) > 1)
     )
+    is_large = is_large and not any(attribute(it, "group", 1) != 1 for it in _neighbours(piece, editor))
     if attribute(node, "group", 1) != 1:
         raise Refused("it has groups of channels, which ours does not take")
     if op(node) == "ConvTranspose":

@@ -145,3 +145,32 @@ def test_faulty_nodes(shape, attributes, message):
     given = {"kernel_shape": [3, 3], "weights_format": 2, "weights_shape": [18, 4]} | attributes
     with pytest.raises(Exception, match=message):
         run_kernel("Convolution", np.ones(shape, "f"), pack(np.ones((18, 4), "f")), **given)
+
+
+@pytest.mark.parametrize(
+    ("node", "w"),
+    [(SAME, (128, 128, 3, 3)), ("Conv", (128, 128, 1, 1)), ("Conv<strides = [2, 2]>", (128, 128, 3, 3))],
+)
+def test_fast_multiplies_in_16_bits_and_takes_direct_sums_too(node, w):
+    proto = network(f"y = {node}(x, w)", "float[N, 128, H, W]", w)
+    feed = random_feed(proto, N=1, H=20, W=17)
+    converted = checked(proto, feed, precision="fast", tolerance=1e-3)
+    (found,), (wanted,) = (
+        session.run(None, feed) for session in (open_kernels(converted.proto), open_session(proto))
+    )
+    assert converted.ops == "Convolution" and np.linalg.norm(found - wanted) > 1e-5 * np.linalg.norm(wanted)
+
+
+def test_a_convolution_that_16_bits_would_spoil_keeps_32(tmp_path):
+    """The first reads a large offset that its filters cancel."""
+    w, v = RANDOM.standard_normal((2, 128, 128, 3, 3), "f") / 34
+    text = """(float[1, 128, 24, 24] x) => (float[1, 128, 20, 20] y) {
+        raised = Add(x, offset)  a = Conv(raised, w)  y = Conv(a, v) }"""
+    onnx.save(
+        model(text, w=w - w.mean(axis=1, keepdims=True), v=v, offset=30.0), path := tmp_path / "model.onnx"
+    )
+    report = onnxnorm.convert(path, path, "fast")
+    assert [each.precision for each in report.replacements] == [
+        "full",
+        "fast",
+    ] and report.verification.verified

@@ -31,7 +31,7 @@ from ...jit import (
 from ...ops.packing import PANEL
 from ..products.block import Lines, Patch
 from ..resources import TASK_WORK, Resources
-from .geometry import Axis, Span, Tiling
+from .geometry import LONG, Axis, Span, Tiling, flattened
 from .integers import RoundedSpectra, repays_rounding
 from .planes import Activation, Result, read_block, write_block
 from .products import SHALLOW, TOGETHER, are_few, breadth, multiply_strip
@@ -56,7 +56,8 @@ def convolve(
     """Neither X nor Y is empty."""
     lanes, count = lanes_of(FLOAT32), filters.w.columns
     strips = ceil_div(count, breadth())
-    tiling = Tiling.of(*axes, is_narrow=strips == 1)
+    tiling = Tiling.of(*flattened(*axes), is_narrow=strips == 1)
+    is_short = (axes[0].size == 1) & (axes[1].length < LONG)
     padded, blocks = filters.padded, samples * tiling.blocks
     features = tiling.down.parts * tiling.across.parts * padded
     x_plane, y_plane = axes[0].size * axes[1].size, axes[0].length * axes[1].length
@@ -76,7 +77,7 @@ def convolve(
             leave()
         sample, (down, across) = block // tiling.blocks, tiling.block(block % tiling.blocks)
         tiles = down.tiles * across.tiles
-        rounds = repays_rounding(tiling, tiles, features) & may_round
+        rounds = repays_rounding(tiling.plan, tiles, features, count) & ~is_short & may_round
         deepest = select((tiling.plan == IN_SQUARES) & ~rounds, _LAYER, DEEPEST)
         even = round_up(ceil_div(features, ceil_div(features, deepest)), PANEL)
         is_few = are_few(tiling.plan, tiles)

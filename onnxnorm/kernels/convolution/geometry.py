@@ -7,6 +7,7 @@ from ...jit import INT64, Number, Value, ceil_div, choose, constant_table, lift,
 from .schemes import IN_ROWS, IN_SQUARES, PLANS, SQUARE
 
 BLOCK_TILES = 96  # they share one transform of the weights
+MOST_TILES = 224  # for the direct sum, whose tiles are single pixels
 BLOCK_WIDTH = 16  # tiles, unless the image has no more rows
 _MOST_PHASES = 16
 LONG = 1024  # outputs. Shorter signals come early in a model, where errors have room to grow
@@ -46,6 +47,9 @@ class Axis(NamedTuple):
             size, outputs, own, one, one, own - 1, taps, (own - 1) * stride, -stride, stride, pad, length
         )
 
+    def where(self, condition: Value, otherwise: "Axis") -> "Axis":
+        return Axis._make(select(condition, *pair) for pair in zip(self, otherwise, strict=True))
+
     def stored_tap(self, tap: Value, turn: Value) -> tuple[Value, Value]:
         """Its index, and whether there is one."""
         index = self.first_tap + tap * self.tap_step + turn
@@ -55,6 +59,20 @@ class Axis(NamedTuple):
     def suits_winograd(self) -> Value:
         is_long = (self.taps >= SQUARE.taps) & (self.outputs > 2 * self.dilation)
         return is_long & (self.stride == 1) & (self.dilation <= _MOST_PHASES)
+
+
+def flattened(down: Axis, across: Axis) -> tuple[Axis, Axis]:
+    """If each output reads only its own pixel, the image is one row, and so has fewer partial vectors."""
+    one, pixels = lift(1), down.size * across.size
+    is_pointwise = lift(True)
+    for axis in (down, across):
+        is_pointwise &= (
+            (axis.stored_taps * axis.stride * axis.spread == 1)
+            & (axis.pad + axis.crop == 0)
+            & (axis.length == axis.size)
+        )
+    flat = (Axis.plain(size, one, one, one, lift(0), size) for size in (one, pixels))
+    return next(flat).where(is_pointwise, down), next(flat).where(is_pointwise, across)
 
 
 class Cut(NamedTuple):
@@ -152,7 +170,7 @@ class Tiling(NamedTuple):
             for side, axis in enumerate((down, across))
         )
         phases, all_groups = rows.phases * columns.phases, rows.groups * columns.groups
-        groups = maximum(BLOCK_TILES // phases, 1)
+        groups = maximum(select(plan == 0, MOST_TILES, BLOCK_TILES) // phases, 1)
         groups = select(
             is_narrow & (all_groups * phases >= BLOCK_TILES // 2),
             minimum(groups, ceil_div(all_groups, 2)),

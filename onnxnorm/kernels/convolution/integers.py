@@ -9,17 +9,16 @@ from ..products.micro import micro_kernel
 from ..products.panels import Panels
 from ..products.rounded import EVEN_LIMIT, RoundedRows, round_columns, to_int16
 from ..products.weights import Packed
-from .geometry import LONG, Tiling
-from .schemes import PLANS
+from .schemes import IN_SQUARES, PLANS
 from .taps import Taps
 from .transforms import Spectra, transform_taps
 
-_FEWEST_TILES, _FEWEST_FEATURES = 16, 64
+_FEWEST_TILES, _FEWEST_FEATURES, _FEWEST_FILTERS = 16, 64, 96
 
 
-def repays_rounding(tiling: Tiling, tiles: Value, features: Value) -> Value:
-    is_short = (tiling.down.axis.size == 1) & (tiling.across.axis.length < LONG)
-    return (tiles >= _FEWEST_TILES) & (features >= _FEWEST_FEATURES) & ~is_short
+def repays_rounding(plan: Value, tiles: Value, features: Value, filters: Value) -> Value:
+    is_wide = (plan != IN_SQUARES) | (filters >= _FEWEST_FILTERS)
+    return (tiles >= _FEWEST_TILES) & (features >= _FEWEST_FEATURES) & is_wide
 
 
 class RoundedSpectra(NamedTuple):

@@ -28,7 +28,7 @@ from ..products.micro import micro_kernel
 from ..products.panels import Panels
 from ..products.sweep import Outlet
 from ..products.weights import Packed
-from .geometry import BLOCK_TILES
+from .geometry import MOST_TILES
 from .integers import RoundedSpectra, rounded_weights
 from .schemes import IN_SQUARES, PLANS, SQUARE, Scheme
 from .taps import Run, Taps
@@ -108,7 +108,7 @@ def _in_layers(
             coming.value += pace
             out = _Sums(Lines(sums.at(point), lift(breadth())), point * breadth(), feature > 0)
             own = Patch(lift(0), spectra.tiles, point * breadth(), area.columns)
-            multiply(micro_kernel(products), windows(layer, point), turned, out, own, BLOCK_TILES)
+            multiply(micro_kernel(products), windows(layer, point), turned, out, own, MOST_TILES)
 
 
 class _Sums(NamedTuple):

@@ -90,7 +90,7 @@ def _axes(node: Node, dims: Dims, rank: Value) -> tuple[Axis, Axis]:
             Axis.transposed(size, tap, stride, start, room + 1),
             Axis.plain(size, tap, stride, dilation, start, room // stride + 1),
         )
-        axes.append(Axis._make(select(transposed, *pair) for pair in zip(*kinds, strict=True)))
+        axes.append(kinds[0].where(transposed, kinds[1]))
     return axes[0], axes[1]
 
 
