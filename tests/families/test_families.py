@@ -36,7 +36,7 @@ def test_family(path, tmp_path):
     attentions = [("", "Softmax"), ("", "Attention"), ("com.microsoft", "Attention")]
     assert after["ai.onnx.contrib", "Attention"] == sum(before[each] for each in attentions)
     assert not any(after[each] for each in attentions)
-    assert not report.refusals or "int" in path.stem
+    assert {each.kind for each in report.refusals} <= {"conv"} or "int" in path.stem
     restore(converted, plain)
     original = open_session(path, optimize=False)
     for session in (open_kernels(converted), open_session(converted), open_session(plain)):

@@ -288,7 +288,30 @@ def _attention_case(make):
     return make.case("Attention", (*inputs, make.maybe(shape()), make.maybe(shape()), *selection), attributes)
 
 
+def _convolution_case(make):
+    rank, transposed, channels, filters = (
+        make.pick(1, 2),
+        make.pick(0, 0, 1),
+        make.pick(1, 3, 20),
+        make.pick(1, 17, 32),
+    )
+    window, strides = ([make.pick(*choices) for _ in range(rank)] for choices in ((1, 3, 3, 4), (1, 1, 2)))
+    x = make.normal([make.pick(1, 2), channels, *(make.pick(8, 13) for _ in window)])
+    stored, attributes = _weights(make, channels * math.prod(window), filters, [FORMATS[2]])
+    attributes |= {"kernel_shape": window, "strides": strides, "pads": [make.pick(0, 1) for _ in 2 * window]}
+    attributes |= {
+        "transposed": transposed,
+        "residual_first": make.pick(0, 1),
+        "slope": 0.25,
+        "before_slope": 0.5,
+    }
+    attributes |= {name: make.pick("none", "relu", "leaky_relu", "silu") for name in ("before", "activation")}
+    shape = reference.convolution(x, *stored, **attributes)[0].shape
+    return make.case("Convolution", (x, *stored, make.maybe(filters), make.maybe(shape)), attributes)
+
+
 _MAKERS = {
+    "Convolution": _convolution_case,
     "Attention": _attention_case,
     "Embedding": _embedding_case,
     "Rotary": _rotary_case,

@@ -54,8 +54,7 @@ def convolve(
     may_round: bool,
 ) -> None:
     """Neither X nor Y is empty."""
-    lanes, count = lanes_of(FLOAT32), filters.w.columns
-    strips = ceil_div(count, breadth())
+    count, strips = filters.w.columns, ceil_div(filters.w.columns, breadth())
     tiling = Tiling.of(*flattened(*axes), is_narrow=strips == 1)
     is_short = (axes[0].size == 1) & (axes[1].length < LONG)
     padded, blocks = filters.padded, samples * tiling.blocks
@@ -78,27 +77,21 @@ def convolve(
         sample, (down, across) = block // tiling.blocks, tiling.block(block % tiling.blocks)
         tiles = down.tiles * across.tiles
         rounds = repays_rounding(tiling.plan, tiles, features, count) & ~is_short & may_round
-        deepest = select((tiling.plan == IN_SQUARES) & ~rounds, _LAYER, DEEPEST)
-        even = round_up(ceil_div(features, ceil_div(features, deepest)), PANEL)
-        is_few = are_few(tiling.plan, tiles)
-        spectra = Spectra(
-            Pointer(None, FLOAT32),
-            tiling.points,
-            select(is_few, round_up(tiles, TOGETHER), tiles),
-            select(is_few, SHALLOW, even),
-        )
+        spectra = _spectra_for(tiling, tiles, features, rounds)
         size = ceil_div(features, spectra.depth) * spectra.points * spectra.apart
         words = select(rounds, RoundedSpectra(spectra.start, spectra).size(features), 0) if may_round else 0
         with resources.borrow(FLOAT32, size + words) as room:
             spectra = spectra._replace(start=room)
             room.clear(select(spectra.tiles > tiles, size, 0))
-            for group in loop(padded // lanes):
-                first, stride = group * lanes, (across.cut.reach(across.groups) + lanes) * lanes
-                with resources.borrow(FLOAT32, down.cut.reach(down.groups) * stride) as start:
-                    planes, pixels = x + (sample * filters.channels + first) * x_plane, Lines(start, stride)
-                    read_block(pixels, planes, minimum(filters.channels - first, lanes), down, across, before)
-                    for plan in cases(tiling.plan, range(len(PLANS))):
-                        transform_inputs(PLANS[plan], spectra, first, padded, pixels, down, across)
+            _read_windows(
+                resources,
+                tiling.plan,
+                spectra,
+                x + sample * filters.channels * x_plane,
+                filters,
+                (down, across),
+                before,
+            )
             rounded = (
                 RoundedSpectra((room + size).where(rounds, Pointer(None)), spectra) if may_round else None
             )
@@ -111,6 +104,42 @@ def convolve(
                 own = result.after((sample * count + first) * y_plane)
                 _strip(resources, tiling.plan, spectra, rounded, filters, area, (down, across), own)
                 strip.value = (claimed + block).fetch_add(1)
+
+
+def _spectra_for(tiling: Tiling, tiles: Value, features: Value, rounds: Value) -> Spectra:
+    """Without their memory."""
+    deepest = select((tiling.plan == IN_SQUARES) & ~rounds, _LAYER, DEEPEST)
+    even, is_few = (
+        round_up(ceil_div(features, ceil_div(features, deepest)), PANEL),
+        are_few(tiling.plan, tiles),
+    )
+    rows = select(is_few, round_up(tiles, TOGETHER), tiles)
+    return Spectra(Pointer(None, FLOAT32), tiling.points, rows, select(is_few, SHALLOW, even))
+
+
+def _read_windows(
+    resources: Resources,
+    plan: Value,
+    spectra: Spectra,
+    x: Pointer,
+    filters: Filters,
+    spans: tuple[Span, Span],
+    before: Activation,
+) -> None:
+    """Those of one block, a vector of channels at a time."""
+    (down, across), lanes = spans, lanes_of(FLOAT32)
+    plane, stride = (
+        down.cut.axis.size * across.cut.axis.size,
+        (across.cut.reach(across.groups) + lanes) * lanes,
+    )
+    with resources.borrow(FLOAT32, down.cut.reach(down.groups) * stride) as start:
+        for first in loop(0, filters.channels, lanes):
+            pixels = Lines(start, stride)
+            read_block(
+                pixels, x + first * plane, minimum(filters.channels - first, lanes), down, across, before
+            )
+            for chosen in cases(plan, range(len(PLANS))):
+                transform_inputs(PLANS[chosen], spectra, first, filters.padded, pixels, down, across)
 
 
 def _strip(

@@ -25,8 +25,8 @@ from ...ops.formats import Products
 from ...ops.packing import PANEL
 from ..products.block import Lines, Patch, Rows, multiply
 from ..products.micro import micro_kernel
+from ..products.operands import Outlet
 from ..products.panels import Panels
-from ..products.sweep import Outlet
 from ..products.weights import Packed
 from .geometry import MOST_TILES
 from .integers import RoundedSpectra, rounded_weights

@@ -9,8 +9,9 @@ from typing import NamedTuple, Protocol
 from ...jit import INT8, Number, Pointer, Value, ceil_div, lift, loop, maximum, minimum, select, stack, when
 from ...ops.packing import PANEL
 from .micro import MicroKernel
+from .operands import Left, Outlet, Prefetch, Right
 from .panels import Panels
-from .sweep import Left, Outlet, Prefetch, Right, sweep
+from .sweep import sweep
 
 LONE_ROWS = 2
 LONE_BLOCK = 1024  # their floats go to several sums, and need not stay in cache

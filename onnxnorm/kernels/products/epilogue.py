@@ -23,7 +23,7 @@ from ...ops import schema
 from ..activations import ACTIVATIONS, COARSE_ACTIVATIONS
 from ..flags import window
 from .block import Lines, Patch
-from .sweep import Outlet, moved
+from .operands import Outlet, moved
 
 
 class Layer(NamedTuple):

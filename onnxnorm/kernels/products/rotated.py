@@ -37,8 +37,8 @@ from ...jit import (
 from ...ops.packing import BLOCK
 from ...ops.rotation import PEAK, RUN, X_LENGTH
 from .micro import MicroKernel
+from .operands import Left
 from .rounded import EXPONENT, GROUP, Group, reciprocal_of_power
-from .sweep import Left
 
 _SAFE = (127 - 90 << 23, 127 + 90 << 23)  # the bits of squares that neither overflow nor lose digits
 _MEASURES = 4  # lanes

@@ -37,7 +37,7 @@ from ...jit import (
 from ...ops.formats import LIMITS
 from ...ops.packing import BLOCK, LENGTH, PANEL
 from .micro import MicroKernel
-from .sweep import Left
+from .operands import Left
 
 GROUP = 4  # rows that are rounded together
 EVEN_LIMIT = sum(LIMITS["int15"]) // 2

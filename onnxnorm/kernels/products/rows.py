@@ -24,9 +24,9 @@ from ..flags import RowList, window
 from ..resources import THREADED_ELEMENTS, Resources
 from .block import Lines, Rows
 from .micro import MicroKernel
+from .operands import Left
 from .panels import copy_transposed
 from .rounded import RoundedRows, Rounding, RowAt
-from .sweep import Left
 
 SLAB_BYTES = 8 << 20
 SLAB_ROWS = 384  # but at least this many rows, so that W is not read too often

@@ -7,8 +7,8 @@ from ...ops.packing import BLOCK, PANEL
 from ...ops.rotation import RUN
 from .block import Patch
 from .micro import MicroKernel
+from .operands import Right
 from .panels import Panels
-from .sweep import Right
 
 SHALLOW_BLOCKS = 4
 

@@ -1,0 +1,61 @@
+"""The plan for a Convolution node, and how it is written."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from ...ops.formats import PANELS
+from ...ops.schema import CONVOLUTION, Setting
+from ..analysis.fact import op
+from ..editor import Splice
+from ..linear.weights import Weights
+from ..piece import (
+    Piece,
+)
+
+KINDS = ("Conv", "ConvTranspose")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Convolution(Piece):
+    kind: str = "conv"
+    weights: Weights
+    geometry: dict[str, tuple[int, ...]]
+    bias: np.ndarray
+    before: tuple[str, float] = ("none", 0.0)
+    activation: tuple[str, float] = ("none", 0.0)
+    """Each with its slope."""
+    residual: ir.Value | None = None
+    residual_first: bool = False
+
+    @property
+    def is_affine(self) -> bool:
+        return self.activation[0] == "none" and self.residual is None
+
+    def emit(self, splice: Splice) -> None:
+        bias = splice.constant("bias", self.bias, ir.DataType.FLOAT) if self.bias.any() else None
+        inputs = {
+            "X": self.x,
+            "B": bias,
+            "Residual": self.residual,
+            **self.weights.stored(splice.editor, PANELS),
+        }
+        attributes: dict[str, Setting] = {
+            **self.geometry,
+            **dict(
+                zip(
+                    ("before", "before_slope", "activation", "slope"),
+                    (*self.before, *self.activation),
+                    strict=True,
+                )
+            ),
+            "precision": self.precision,
+            "transposed": int(op(self.anchor) == "ConvTranspose"),
+            "residual_first": int(self.residual_first),
+            "weights_format": PANELS.number,
+            "weights_shape": self.weights.shape,
+        }
+        splice.stand_in(
+            self.output, splice.ours(CONVOLUTION, inputs, attributes, {"Y": splice.facts[self.output]})["Y"]
+        )
