@@ -297,7 +297,7 @@ def _convolution_case(make):
     )
     window, strides = ([make.pick(*choices) for _ in range(rank)] for choices in ((1, 3, 3, 4), (1, 1, 2)))
     x = make.normal([make.pick(1, 2), channels, *(make.pick(8, 13) for _ in window)])
-    stored, attributes = _weights(make, channels * math.prod(window), filters, [FORMATS[2]])
+    (w, *_), attributes = _weights(make, channels * math.prod(window), filters, [FORMATS[2]])
     attributes |= {"kernel_shape": window, "strides": strides, "pads": [make.pick(0, 1) for _ in 2 * window]}
     attributes |= {
         "transposed": transposed,
@@ -306,8 +306,8 @@ def _convolution_case(make):
         "before_slope": 0.5,
     }
     attributes |= {name: make.pick("none", "relu", "leaky_relu", "silu") for name in ("before", "activation")}
-    shape = reference.convolution(x, *stored, **attributes)[0].shape
-    return make.case("Convolution", (x, *stored, make.maybe(filters), make.maybe(shape)), attributes)
+    shape = reference.convolution(x, w, **attributes)[0].shape
+    return make.case("Convolution", (x, w, make.maybe(filters), make.maybe(shape)), attributes)
 
 
 _MAKERS = {
