@@ -161,6 +161,19 @@ def test_fast_multiplies_in_16_bits_and_takes_direct_sums_too(node, w):
     assert converted.ops == "Convolution" and np.linalg.norm(found - wanted) > 1e-5 * np.linalg.norm(wanted)
 
 
+@pytest.mark.parametrize("mode", ["SAME_UPPER", "SAME_LOWER", "VALID"])
+@pytest.mark.parametrize("window", [1, 3])
+def test_a_stride_makes_automatic_pads_depend_on_the_size(mode, window):
+    nodes = f'y = Conv<strides = [2, 2], auto_pad = "{mode}">(x, w)'
+    proto = network(nodes, "float[N, 128, H, W]", (128, 128, window, window))
+    even, odd = (random_feed(proto, N=1, H=size, W=size) for size in (20, 17))
+    converted = checked(proto, even, odd, precision="fast", tolerance=1e-3)
+    if mode == "VALID":
+        assert converted.ops == "Convolution"
+    else:
+        assert "depend on the size" in converted.reasons
+
+
 def test_a_convolution_that_16_bits_would_spoil_keeps_32(tmp_path):
     """The first reads a large offset that its filters cancel."""
     w, v = RANDOM.standard_normal((2, 128, 128, 3, 3), "f") / 34

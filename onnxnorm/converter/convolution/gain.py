@@ -57,6 +57,8 @@ def check_gain(piece: Convolution, editor: Editor, rounds: bool) -> None:
             )
     elif not (is_dense or is_large) or phases > _MOST_PHASES[len(window)]:
         raise Refused("onnxruntime is faster with a stride, a wide dilation or a kernel below 3")
+    elif max(geometry["strides"]) > 1 and attribute(node, "auto_pad", "NOTSET").startswith("SAME"):
+        raise Refused("with auto_pad and a stride, its pads depend on the size of its input")
     if (
         channels < _FEWEST_CHANNELS
         or (channels * filters < _FEWEST_PAIRS and channels < _MANY_CHANNELS)
