@@ -40,7 +40,7 @@ def attention(body: Body, call: Invocation) -> Outcomes:
 
 def attended_keys(body: Body, call: Invocation) -> Outcomes:
     """To flag every key is always right, and costs nothing where nothing is skipped."""
-    return {"Keys": body.Constant(value=ir.tensor(np.ones((1, 1), bool)))}
+    return {"Keys": body.array(np.ones((1, 1), bool))}
 
 
 def _scores(body: Body, call: Invocation, scores: ir.Value) -> ir.Value:

@@ -48,7 +48,7 @@ def xw_plus_b_grad(body: Body, call: Invocation) -> Outcomes:
 
 def round_rows(body: Body, call: Invocation) -> Outcomes:
     """The result means something only to the kernels, and XWPlusB's body does not read it."""
-    return {"Rounded": body.Constant(value=ir.tensor(np.zeros(0, np.int32)))}
+    return {"Rounded": body.array(np.zeros(0, np.int32))}
 
 
 def embedding(body: Body, call: Invocation) -> Outcomes:
