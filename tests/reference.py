@@ -157,11 +157,19 @@ def xw_plus_b(x, w, b=None, residual=None, *scales, activation="none", split=Non
 
 
 @np.errstate(all="ignore")
-def convolution(x, w, b=None, residual=None, *, kernel_shape, weights_format, weights_shape, **given):
-    rank, x = len(kernel_shape), wide(x)
+def convolution(x, w, b=None, residual=None, *scales, kernel_shape, weights_format, weights_shape, **given):
+    if given.pop("y_channels_last", 0):
+        given |= {
+            "kernel_shape": kernel_shape,
+            "weights_format": weights_format,
+            "weights_shape": weights_shape,
+        }
+        residual = None if residual is None else np.moveaxis(residual, -1, 1)
+        return (np.moveaxis(convolution(x, w, b, residual, *scales, **given)[0], 1, -1),)
+    rank, x = len(kernel_shape), wide(np.moveaxis(x, -1, 1) if given.get("x_channels_last") else x)
     strides, dilations = (given.get(name) or [1] * rank for name in ("strides", "dilations"))
     starts, ends = np.reshape(given.get("pads") or [0] * 2 * rank, (2, rank))
-    w = weights(w, weights_format=weights_format, weights_shape=weights_shape).reshape(
+    w = weights(w, *scales, weights_format=weights_format, weights_shape=weights_shape).reshape(
         *kernel_shape, x.shape[1], -1
     )
     reach, every = (np.array(kernel_shape) - 1) * dilations, (slice(None),) * 2

@@ -13,6 +13,7 @@ from ..support.errors import OnnxNormError
 from .accounts import left_over, outlook
 from .attention import find_attentions, may_attend
 from .convolution import find_convolutions
+from .convolution.layout import put_channels_last
 from .declarations import declare
 from .dequantizing import dequantize
 from .editor import Editor, Splice, label
@@ -22,7 +23,7 @@ from .linear.narrowing import Narrowing
 from .norms import find_norms
 from .piece import Finding, Objection
 from .reduce_dot import find_dots
-from .report import DEAD_ROWS, KINDS, Refusal, Replacement, Report, Skipping
+from .report import DEAD_ROWS, LAYOUT, SELECTORS, Refusal, Replacement, Report, Skipping
 from .rotary import find_rotaries
 from .rows import skip_dead_rows
 from .tidying import tidy
@@ -50,7 +51,7 @@ def rewrite(
         raise OnnxNormError(f"precision is {precision!r}, expected one of {', '.join(PRECISIONS)}")
     check_nesting(model)
     options = _Options(precision, _names(only), _names(skip), _names(wide))
-    known = {*KINDS, DEAD_ROWS, *map(label, all_nodes(model))}
+    known = {*SELECTORS, *map(label, all_nodes(model))}
 
     def replaced_in(trial: ir.Model) -> list[ir.Node]:
         widen(trial)
@@ -60,7 +61,7 @@ def rewrite(
     known.update(map(label, all_nodes(model)))
     if unknown := sorted((options.only | options.skip) - known):
         raise OnnxNormError(
-            f"{unknown[0]!r} is neither a node of the model nor one of {', '.join([*KINDS, DEAD_ROWS])}"
+            f"{unknown[0]!r} is neither a node of the model nor one of {', '.join(SELECTORS)}"
         )
 
     if precision == "int8":
@@ -80,6 +81,8 @@ def rewrite(
     report.changed = bool(report.replacements or is_new)
     if report.changed:
         declare(model, editor.facts)
+        if LAYOUT not in options.skip:
+            report.replacements = put_channels_last(model, report.replacements)
         define(model)
     else:
         model.graph = untidied

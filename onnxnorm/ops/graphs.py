@@ -68,3 +68,12 @@ def all_nodes(model: ir.Model) -> Iterator[ir.Node]:
     for function in model.functions.values():
         if not our_operator(function):
             yield from function.all_nodes()
+
+
+def restate_revision(node: ir.Node) -> None:
+    """Of a node of ours whose inputs or attributes have changed."""
+    operator = our_operator(node)
+    assert operator is not None
+    node.attributes.pop("revision", None)
+    if (revision := operator.revision_for([*by_port(node), *node.attributes])) > 1:
+        node.attributes.add(ir.AttrInt64("revision", revision))

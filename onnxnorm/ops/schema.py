@@ -261,10 +261,11 @@ ATTENDED_KEYS = Operator(
     dtypes=("float32",),
 )
 CONVOLUTION_ACTIVATIONS = (*ACTIVATIONS, "leaky_relu")
+CHANNELS_LAST = {"X": "x_channels_last", "Y": "y_channels_last"}
 CONVOLUTION = Operator(
     "Convolution",
     "convolution.convolution",
-    inputs=(Port("X"), _WEIGHTS, *_optional("B", "Residual")),
+    inputs=(Port("X"), _WEIGHTS, *_optional("B", "Residual", "WScale", "XScale")),
     outputs=(Port("Y"),),
     attributes=(
         *(Attribute(name, tuple) for name in ("kernel_shape", "strides", "pads", "dilations")),
@@ -275,13 +276,18 @@ CONVOLUTION = Operator(
         Attribute("activation", str, "none", CONVOLUTION_ACTIVATIONS),
         Attribute("slope", float, 0.0),
         Attribute("residual_first", int, 0),
+        *(Attribute(name, int, 0, since=4) for name in CHANNELS_LAST.values()),
         _PRECISION,
         _WEIGHTS_FORMAT,
         _WEIGHTS_SHAPE,
         _REVISION,
     ),
     dtypes=("float32",),
-    forms=(Form("fast", (("precision", "fast"),), PANELS, rounds=True), Form("full", weights=PANELS)),
+    forms=(
+        Form("fast", (("precision", "fast"),), PANELS, rounds=True),
+        Form("full", weights=PANELS),
+        Form(INT15.name, weights=INT15, rounds=True),
+    ),
 )
 ROTARY = Operator(
     "Rotary",

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import onnx_ir as ir
 
-from .graphs import by_port, our_operator
+from .graphs import by_port, our_operator, restate_revision
 from .schema import KEYS, ROWS
 
 _BLANKS = "onnxnorm.padding"
@@ -24,9 +24,7 @@ def give_flags(node: ir.Node, flags: dict[str, ir.Value]) -> None:
     node.resize_inputs(max(index for index, value in enumerate(given) if value) + 1)
     for index in range(len(node.inputs)):
         node.replace_input_with(index, given[index])
-    node.attributes.pop("revision", None)
-    if (revision := operator.revision_for([*inputs, *node.attributes])) > 1:
-        node.attributes.add(ir.AttrInt64("revision", revision))
+    restate_revision(node)
 
 
 def compute_all_rows(model: ir.Model) -> None:

@@ -17,6 +17,7 @@ from ..converter.dequantizing import dequantize, is_quantised
 from ..converter.widening import widen
 from ..files import StrPath, fits_one_file, load, write_scratch
 from ..ops.graphs import all_nodes, is_random, our_operator
+from ..ops.layouts import expose
 from ..ops.skipping import keep_padding, skips_rows
 from ..support.errors import OnnxNormError, explained
 from ..trials.comparison import BOUNDS, PRECISION_BOUNDS, Judge, Results, is_informative, severity
@@ -106,9 +107,10 @@ class Verifier:
         self._worst: Observation | None = None
         self._signature, self._padding = Interface(self._original), Padding(self._converted)
         self._skips = any(map(skips_rows, self._converted.graph))
-        # The file runs as it is, but its insides can be compared only if it computes every row.
+        # The file runs as it is, but its insides can be compared only with every row, and in one layout.
         for model in (self._original, self._converted):
             keep_padding(model)
+            expose(model)
         nodes = list(all_nodes(self._converted))
         self._ours = list(filter(our_operator, nodes))
         name_nodes(self._ours)

@@ -66,6 +66,8 @@ def test_what_it_absorbs(nodes, attributes, opset):
         ('Conv<auto_pad = "SAME_LOWER">', SIGNAL, (40, 32, 4)),
         ('Conv<auto_pad = "VALID">', IMAGE, (40, 32, 3, 3)),
         ("Conv<dilations = [2, 2], pads = [0, 1, 2, 3]>", IMAGE, (24, 32, 3, 3)),
+        ("Conv<strides = [2, 2], pads = [1, 1, 0, 1]>", IMAGE, (40, 32, 3, 3)),
+        ("ConvTranspose<strides = [2, 2], pads = [1, 1, 1, 1]>", IMAGE, (32, 24, 4, 4)),
         ("Conv<dilations = [5], pads = [15, 15]>", SIGNAL, (33, 32, 7)),
         ("ConvTranspose<strides = [4], pads = [2, 2]>", SIGNAL, (32, 20, 8)),
         ("ConvTranspose<strides = [3], output_padding = [2]>", SIGNAL, (32, 20, 10)),
@@ -87,11 +89,12 @@ def test_geometry_and_restoring(tmp_path, node, kind, w):
     ("node", "kind", "w", "reason"),
     [
         ("Conv<group = 32>", IMAGE, (32, 1, 3, 3), "groups"),
-        ("Conv", IMAGE, (32, 32, 1, 1), "kernel below 3"),
-        ("Conv<strides = [2, 2]>", IMAGE, (32, 32, 3, 3), "stride"),
+        ("Conv", IMAGE, (32, 32, 1, 1), "without Winograd"),
+        ("Conv<strides = [3, 3]>", IMAGE, (32, 32, 3, 3), "without Winograd"),
+        ("Conv<dilations = [2, 3], pads = [3, 3, 3, 3]>", IMAGE, (32, 32, 3, 3), "dilation"),
         ("Conv", IMAGE, (4, 32, 3, 3), "few channels"),
         ("Conv", "float[N, 32, 8, 8]", (32, 32, 3, 3), "few pixels"),
-        ("ConvTranspose", IMAGE, (32, 32, 2, 2), "transposed"),
+        ("ConvTranspose<dilations = [2, 2]>", IMAGE, (32, 32, 2, 2), "transposed"),
         ("Conv", "float[N, 32, D, H, W]", (32, 32, 3, 3, 3), "3 dimensions"),
     ],
 )
@@ -172,6 +175,14 @@ def test_a_stride_makes_automatic_pads_depend_on_the_size(mode, window):
         assert converted.ops == "Convolution"
     else:
         assert "depend on the size" in converted.reasons
+
+
+@pytest.mark.parametrize("mode", ["SAME_UPPER", "SAME_LOWER"])
+@pytest.mark.parametrize(("window", "stride"), [(1, 2), (3, 2), (4, 3)])
+def test_fixed_sizes_settle_automatic_pads(mode, window, stride):
+    nodes = f'y = Conv<strides = [{stride}, {stride}], auto_pad = "{mode}">(x, w)'
+    proto = network(nodes, "float[N, 128, 40, 41]", (128, 128, window, window))
+    assert checked(proto, random_feed(proto, N=1), precision="fast", tolerance=1e-3).ops == "Convolution"
 
 
 def test_a_convolution_that_16_bits_would_spoil_keeps_32(tmp_path):

@@ -78,6 +78,11 @@ MODELS = {
         {"x": [1, 24, 130], "y": [1, 25, 260], "w": [24, 25, 4], "b": [25]},
         "a = LeakyRelu(x)  c = ConvTranspose<strides = [2], pads = [1, 1]>(a, w, b)  y = Relu(c)",
     ),
+    "channels_last": (
+        "fast",
+        {"x": [1, 64, 65], "y": [1, 64, 32], "w": [64, 64, 1], "v": [64, 64, 3]},
+        "a = Conv<strides = [2]>(x, w)  b = Tanh(a)  y = Conv<pads = [1, 0]>(b, v)",
+    ),
     "dead_rows": (
         "full",
         {"x": [2, 6, 16], "y": [2, 16], "w": [16, 16], "gain": [16]},

@@ -27,6 +27,7 @@ FORMATS = {
     "rotary": ("op", "Rotary", 1e-6),
     "capped_attention": ("softcap", 1.0, 1e-6),
     "convolution": ("transposed", 1, 1e-6),
+    "channels_last": ("revision", 4, 2e-3),
     "dead_rows": ("revision", 3, 1e-6),
 }
 every_format = pytest.mark.parametrize("name", FORMATS)

@@ -232,7 +232,11 @@ def convolutions():
         yield (1 + size % 2, channels, size, 20 - size % 19), filters, same
     yield (1, 300, 9, 7), 70, same
     yield (2, 17, 45, 130), 33, same
-    for taps in range(3, 12):
+    for side, taps, stride in ((9, 1, 1), (17, 1, 2), (38, 3, 2), (5, 2, 2)):
+        for channels in (19, 64):
+            yield (2, channels, side, 41), 70, {"kernel_shape": (taps, taps), "strides": (stride, stride)}
+    yield (1, 32, 301), 40, {"kernel_shape": (3,), "strides": (2,), "pads": (1, 0)}
+    for taps in range(2, 12):
         yield (1, 19, 1100 + taps), 20, {"kernel_shape": (taps,), "dilations": (1 + taps % 3,)}
     generator = np.random.default_rng(0)
     for index in range(60):
@@ -260,27 +264,30 @@ def convolutions():
         )
 
 
-@pytest.mark.parametrize("precision", ["full", "fast"])
-def test_convolution(any_tiles, check, precision):
-    random, kinds = normal(), (*ACTIVATIONS, "leaky_relu")
+@pytest.mark.parametrize(("precision", "number"), [("full", 2), ("fast", 2), ("full", 6)])
+def test_convolution(any_tiles, check, precision, number):
+    random, kinds = normal(), (*ACTIVATIONS, "leaky_relu", "none", "relu")
+    tolerance = None if (precision, number) == ("full", 2) else 2e-3
     for index, (shape, filters, given) in enumerate(convolutions()):
+        if number == 6 and given.get("transposed"):
+            continue
         x, w = random(*shape), random(int(shape[1] * np.prod(given["kernel_shape"])), filters)
-        attributes = given | {"weights_format": 2, "weights_shape": w.shape, "residual_first": index % 2}
+        attributes = given | {"weights_format": number, "weights_shape": w.shape, "residual_first": index % 2}
         attributes |= {
-            "before": kinds[index % 5 * 3 % 7],
-            "activation": kinds[index % 7],
+            "before": kinds[index % 4 and index % 7],
+            "activation": kinds[index % 9],
             "before_slope": 0.25,
             "slope": -2.0,
+            "x_channels_last": int(index % 11 < 6),
+            "y_channels_last": int(index % 13 % 2),
         }
-        stored, bias = FORMATS[2].pack(w)["W"], random(filters) if index % 3 else None
-        sizes = reference.convolution(x, stored, **attributes)[0].shape
-        residual = [None, random(*sizes), random(*sizes), random(1, *sizes[1:-1], 1), random(2, *sizes[1:])][
-            index % 5
-        ]
-        tolerance = 2e-3 if precision == "fast" else None
-        check(
-            "Convolution", x, stored, bias, residual, tolerance=tolerance, precision=precision, **attributes
-        )
+        x = np.ascontiguousarray(np.moveaxis(x, 1, -1)) if attributes["x_channels_last"] else x
+        (stored, *scales), bias = FORMATS[number].pack(w).values(), random(filters) if index % 3 else None
+        sizes = reference.convolution(x, stored, None, None, *scales, **attributes)[0].shape
+        shapes = [None, sizes, sizes, (1, *sizes[1:-1], 1), (2, *sizes[1:])]
+        residual = shapes[index % 5] and random(*shapes[index % 5])
+        inputs = (x, stored, bias, residual, *scales)
+        check("Convolution", *inputs, tolerance=tolerance, precision=precision, revision=4, **attributes)
 
 
 def test_rotary(target, check):

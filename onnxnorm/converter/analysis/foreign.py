@@ -127,7 +127,10 @@ def _looked_up(node: ir.Node, indices: Fact, *_: Fact | None) -> Shapes:
 def _filtered(node: ir.Node, x: Fact, *others: Fact | None) -> Shapes:
     residual, sizes = [*others, None, None][2], (unknown() for _ in attribute(node, "kernel_shape"))
     samples = broadcast(known(x.shape)[:1], known(residual.shape)[:1] if residual else ())
-    return [(*samples, attribute(node, "weights_shape")[1], *sizes)]
+    filters = attribute(node, "weights_shape")[1]
+    return [
+        (*samples, *sizes, filters) if attribute(node, "y_channels_last") else (*samples, filters, *sizes)
+    ]
 
 
 def _normalised(node: ir.Node, x: Fact, *others: Fact | None) -> Shapes:

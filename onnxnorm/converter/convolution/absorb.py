@@ -10,12 +10,7 @@ from ..analysis.fact import attribute, known, op
 from ..analysis.rounding import cancels, representable
 from ..analysis.sizes import alike, fits
 from ..editor import Editor, other_input
-from ..piece import (
-    SCALINGS,
-    SHIFTS,
-    is_taken_back,
-    next_step,
-)
+from ..piece import SCALINGS, SHIFTS, is_taken_back, next_step
 from .node import KINDS, Convolution
 
 
@@ -47,7 +42,7 @@ def _batch_norm(piece: Convolution, editor: Editor) -> Convolution | None:
 
 
 def _constant_step(piece: Convolution, editor: Editor) -> Convolution | None:
-    by_channel = (1, len(piece.bias), *[1] * len(piece.geometry["strides"]))
+    by_channel = (1, len(piece.bias), *[1] * piece.rank)
     if not piece.is_affine or is_taken_back(piece.bias.reshape(by_channel), piece.output, editor):
         return None
     for ops in (SCALINGS, SHIFTS):

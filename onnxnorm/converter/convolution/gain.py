@@ -1,72 +1,107 @@
-"""Whether ours would be faster than onnxruntime's convolution, as far as was measured."""
+"""Which convolutions ours would speed up, as far as was measured."""
 
 import math
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from enum import Enum, auto
 
 import numpy as np
-import onnx_ir as ir
 
-from ..analysis.fact import attribute, op
+from ...ops.formats import INT15
+from ..analysis.fact import attribute
 from ..analysis.sizes import count, is_static
-from ..editor import Editor
-from ..linear.weights import Weights
-from ..piece import (
-    Refused,
-)
-from .node import KINDS, Convolution
+from ..piece import Refused
+from .node import Convolution
 
-_BETWEEN = ("BatchNormalization", "Relu", "Clip", "HardSwish", "Mul", "Pad")
-_FEWEST_CHANNELS, _FEWEST_PAIRS = 24, 24 * 24  # of channels and filters
+# By the number of dimensions. An image must also repay leaving onnxruntime's own layout.
+_FEWEST_CHANNELS = {1: 16, 2: 24}
+_LEAST_WORK = {1: 1 << 17, 2: 1 << 21}  # products for each tap
+_MOST_PHASES = {1: 16, 2: 4}
 _MANY_CHANNELS = 128
-_MOST_PHASES = {1: 16, 2: 4}  # by rank
-_SHORTEST_SIDE = 7
+_SHORTEST_SIDE, _SHORTEST_STRIDED_SIDE = 7, 14
+_FEW_PIXELS = 64  # then the direct sum in 16 bits beats Winograd's in 32
+_SMALLEST_TO_ROUND = 64
+_BESIDE_GROUPS = 100  # products for each element that onnxruntime then has to reorder
+_MOST_LEVEL_WORK = 3  # times the work of those that gain
 _MAGNITUDES = 1e8
-_LEAST_WORK = {1: 1 << 17, 2: 1 << 21}  # an image must also repay leaving onnxruntime's own layout
 
 
-def is_moderate(weights: Weights) -> bool:
-    """Whether their squares can be summed."""
-    return bool(1 / _MAGNITUDES < np.abs(weights.matrix()).max() < _MAGNITUDES)
+class Gain(Enum):
+    CLEAR = auto()
+    LEVEL = auto()
+    """It is as fast as onnxruntime's, and gains only by sparing its neighbours a change of layout."""
+    NONE = auto()
 
 
-def _neighbours(piece: Convolution, editor: Editor) -> Iterator[ir.Node]:
-    """The convolutions before and after it, with which it would share onnxruntime's blocked layout."""
-    before = (editor.producer(value, KINDS) for value in (piece.x, *editor.upstream(piece.x, _BETWEEN)))
-    values = (piece.output, *editor.downstream(piece.output, _BETWEEN))
-    return filter(None, (*before, *(editor.sole_reader(value, KINDS) for value in values)))
+class Outlook:
+    """The decision for a whole model."""
+
+    def __init__(self, pieces: Iterable[Convolution]) -> None:
+        pieces = list(pieces)
+        self._has_groups = any(it.groups != 1 and it.rank == 2 for it in pieces)
+        by_pixels, work = all(is_static(it.sizes) for it in pieces), Counter[Gain]()
+        for piece in pieces:
+            gain = Gain.NONE if _objection(piece) else _gain(piece)
+            work[gain] += math.prod(piece.weights.shape) * (count(piece.sizes or ()) if by_pixels else 1)
+        self._takes_level = not self._has_groups and work[Gain.LEVEL] <= _MOST_LEVEL_WORK * work[Gain.CLEAR]
+
+    def worthwhile(self, piece: Convolution, may_round: bool) -> Convolution:
+        """In the precision and the format that serve it best."""
+        if objection := _objection(piece):
+            raise Refused(objection)
+        rounds_directly = may_round and self._gains_by_direct_rounding(piece)
+        if not rounds_directly and _gain(piece) == Gain.LEVEL and not self._takes_level:
+            raise Refused("onnxruntime is as fast without Winograd's algorithm, and keeps its own layout")
+        if not (rounds_directly or (may_round and _gain(piece) == Gain.CLEAR)) or not _can_be_squared(piece):
+            return piece
+        return replace(piece, precision="fast", layout=INT15 if rounds_directly else piece.layout)
+
+    def _gains_by_direct_rounding(self, piece: Convolution) -> bool:
+        depth, filters = piece.weights.shape
+        if piece.is_transposed or min(depth, filters) < _SMALLEST_TO_ROUND:
+            return False
+        if piece.rank == 1:  # one that shortens no signal may come early, where errors have room to grow
+            return max(piece.geometry["strides"]) > 1
+        if self._has_groups and depth * filters < _BESIDE_GROUPS * (piece.channels + filters):
+            return False
+        return not _is_dense(piece) or (is_static(piece.sizes) and count(piece.sizes or ()) <= _FEW_PIXELS)
 
 
-def check_gain(piece: Convolution, editor: Editor, rounds: bool) -> None:
-    node, geometry, (depth, filters) = piece.anchor, piece.geometry, piece.weights.shape
-    window, phases = geometry["kernel_shape"], math.prod(geometry["dilations"])
-    channels, sizes = depth // math.prod(window), (editor.facts[node.outputs[0]].shape or ())[2:]
-    is_dense = min(window) >= 3 and max(geometry["strides"]) == 1
-    # In 16 bits the direct sum gains too.
-    is_large = (
-        rounds and min(depth, filters) >= _MANY_CHANNELS and (len(window) > 1 or max(geometry["strides"]) > 1)
-    )
-    is_large = is_large and not any(attribute(it, "group", 1) != 1 for it in _neighbours(piece, editor))
-    if attribute(node, "group", 1) != 1:
-        raise Refused("it has groups of channels, which ours does not take")
-    if op(node) == "ConvTranspose":
-        if phases > 1 or attribute(node, "output_shape") or attribute(node, "auto_pad", "NOTSET") != "NOTSET":
-            raise Refused("it is transposed, with dilations, output_shape or auto_pad")
-        if len(window) > 1 or channels > _MANY_CHANNELS:
-            raise Refused(
-                "onnxruntime is faster on a transposed one in two dimensions, or with so many channels"
-            )
-    elif not (is_dense or is_large) or phases > _MOST_PHASES[len(window)]:
-        raise Refused("onnxruntime is faster with a stride, a wide dilation or a kernel below 3")
-    elif max(geometry["strides"]) > 1 and attribute(node, "auto_pad", "NOTSET").startswith("SAME"):
-        raise Refused("with auto_pad and a stride, its pads depend on the size of its input")
-    if (
-        channels < _FEWEST_CHANNELS
-        or (channels * filters < _FEWEST_PAIRS and channels < _MANY_CHANNELS)
-        or filters < 3
+def _is_dense(piece: Convolution) -> bool:
+    return piece.geometry["kernel_shape"][-1] >= 3 and max(piece.geometry["strides"]) == 1
+
+
+def _gain(piece: Convolution) -> Gain:
+    taps, stride = piece.geometry["kernel_shape"][-1], piece.geometry["strides"][-1]
+    if piece.is_transposed:
+        return Gain.CLEAR if taps >= 2 * stride else Gain.LEVEL
+    is_halving = (taps, stride) == (3, 2) and not _is_below(piece, _SHORTEST_STRIDED_SIDE)
+    return Gain.CLEAR if _is_dense(piece) or is_halving else Gain.LEVEL
+
+
+def _is_below(piece: Convolution, side: int) -> bool:
+    return any(isinstance(size, int) and size < side for size in piece.sizes or ())
+
+
+def _objection(piece: Convolution) -> str | None:
+    dilations, channels, filters = piece.geometry["dilations"], piece.channels, piece.weights.shape[1]
+    fewest = _FEWEST_CHANNELS[piece.rank]
+    if piece.groups != 1:
+        return "it has groups of channels, which ours does not take"
+    if piece.is_transposed and (max(dilations) > 1 or attribute(piece.anchor, "output_shape")):
+        return "it is transposed, with dilations or output_shape"
+    if math.prod(dilations) > _MOST_PHASES[piece.rank]:
+        return "onnxruntime is as fast with so wide a dilation"
+    if channels < fewest or (channels * filters < fewest**2 and channels < _MANY_CHANNELS) or filters < 3:
+        return "onnxruntime is as fast on so few channels"
+    products = count(piece.sizes or ()) * channels * filters
+    if (is_static(piece.sizes) and products < _LEAST_WORK[piece.rank]) or _is_below(
+        piece, _SHORTEST_SIDE * max(dilations)
     ):
-        raise Refused("onnxruntime is as fast on so few channels")
-    is_small = sizes and is_static(sizes) and count(sizes) * channels * filters < _LEAST_WORK[len(window)]
-    if is_small or any(
-        isinstance(size, int) and size < _SHORTEST_SIDE * max(geometry["dilations"]) for size in sizes
-    ):
-        raise Refused("onnxruntime is as fast on so few pixels")
+        return "onnxruntime is as fast on so few pixels"
+    return None
+
+
+def _can_be_squared(piece: Convolution) -> bool:
+    return bool(1 / _MAGNITUDES < np.abs(piece.weights.matrix()).max() < _MAGNITUDES)

@@ -1,18 +1,18 @@
 """The plan for a Convolution node, and how it is written."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
 
-from ...ops.formats import PANELS
+from ...ops.formats import PANELS, Format
 from ...ops.schema import CONVOLUTION, Setting
-from ..analysis.fact import op
+from ..analysis.fact import attribute, op
+from ..analysis.sizes import Shape
 from ..editor import Splice
 from ..linear.weights import Weights
-from ..piece import (
-    Piece,
-)
+from ..piece import Piece
 
 KINDS = ("Conv", "ConvTranspose")
 
@@ -22,12 +22,31 @@ class Convolution(Piece):
     kind: str = "conv"
     weights: Weights
     geometry: dict[str, tuple[int, ...]]
+    sizes: Shape | None
+    """Of the result, without its samples and channels."""
     bias: np.ndarray
+    layout: Format = PANELS
     before: tuple[str, float] = ("none", 0.0)
     activation: tuple[str, float] = ("none", 0.0)
     """Each with its slope."""
     residual: ir.Value | None = None
     residual_first: bool = False
+
+    @property
+    def rank(self) -> int:
+        return len(self.geometry["kernel_shape"])
+
+    @property
+    def channels(self) -> int:
+        return self.weights.shape[0] // math.prod(self.geometry["kernel_shape"])
+
+    @property
+    def groups(self) -> int:
+        return attribute(self.anchor, "group", 1)
+
+    @property
+    def is_transposed(self) -> bool:
+        return op(self.anchor) == "ConvTranspose"
 
     @property
     def is_affine(self) -> bool:
@@ -39,7 +58,7 @@ class Convolution(Piece):
             "X": self.x,
             "B": bias,
             "Residual": self.residual,
-            **self.weights.stored(splice.editor, PANELS),
+            **self.weights.stored(splice.editor, self.layout),
         }
         attributes: dict[str, Setting] = {
             **self.geometry,
@@ -50,10 +69,10 @@ class Convolution(Piece):
                     strict=True,
                 )
             ),
-            "precision": self.precision,
-            "transposed": int(op(self.anchor) == "ConvTranspose"),
+            "precision": self.precision if self.layout == PANELS else "full",
+            "transposed": int(self.is_transposed),
             "residual_first": int(self.residual_first),
-            "weights_format": PANELS.number,
+            "weights_format": self.layout.number,
             "weights_shape": self.weights.shape,
         }
         splice.stand_in(

@@ -7,12 +7,10 @@ import onnx_ir as ir
 
 from ...ops.formats import Format, Stored
 from ..analysis.fact import attribute, holds, op
+from ..analysis.sizes import is_static
 from ..editor import Editor
 from ..linear.weights import Weights
-from ..piece import (
-    Refused,
-    check_not_quantised,
-)
+from ..piece import Refused, check_not_quantised
 from .node import Convolution
 
 
@@ -36,7 +34,7 @@ def read(node: ir.Node, editor: Editor) -> Convolution:
         raise Refused("its weights or its bias are not plain constants")
     check_not_quantised(x, node.outputs[0], editor)
     filters, channels, *window = [*tensor.shape.numpy(), 0, 0][: max(len(tensor.shape), 2)]
-    geometry, is_transposed = _geometry(node, tuple(window)), op(node) == "ConvTranspose"
+    geometry, is_transposed = _geometry(node, tuple(window), editor), op(node) == "ConvTranspose"
     filters, channels = (channels, filters) if is_transposed else (filters, channels)
     if not channels * filters * math.prod(window):
         raise Refused("its weights are empty")
@@ -50,12 +48,19 @@ def read(node: ir.Node, editor: Editor) -> Convolution:
         (channels * math.prod(window), filters),
     )
     bias = np.resize(bias, filters).astype(np.float64)
+    shape = editor.facts[node.outputs[0]].shape
     return Convolution(
-        anchor=node, x=x, output=node.outputs[0], weights=weights, geometry=geometry, bias=bias
+        anchor=node,
+        x=x,
+        output=node.outputs[0],
+        weights=weights,
+        geometry=geometry,
+        sizes=shape and shape[2:],
+        bias=bias,
     )
 
 
-def _geometry(node: ir.Node, window: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
+def _geometry(node: ir.Node, window: tuple[int, ...], editor: Editor) -> dict[str, tuple[int, ...]]:
     if len(window) not in (1, 2):
         raise Refused(f"it has {len(window)} dimensions")
     strides, dilations = (
@@ -71,8 +76,20 @@ def _geometry(node: ir.Node, window: tuple[int, ...]) -> dict[str, tuple[int, ..
         or min(strides + dilations) < 1
     ):
         raise Refused("its attributes do not fit its weights")
-    if mode != "NOTSET":  # as it is for a stride of 1
-        totals = [(size - 1) * step * (mode != "VALID") for size, step in zip(window, dilations, strict=True)]
+    if mode != "NOTSET":
+        sizes = (editor.facts[node.inputs[0]].shape or ())[2:]
+        if op(node) == "ConvTranspose":
+            raise Refused("it is transposed, with auto_pad")
+        if mode != "VALID" and max(strides) > 1 and not (len(sizes) == len(window) and is_static(sizes)):
+            raise Refused("with auto_pad and a stride, its pads depend on the size of its input")
+        spare = [
+            (sizes[axis] - 1) % step if step > 1 and mode != "VALID" else 0
+            for axis, step in enumerate(strides)
+        ]
+        totals = [
+            max((size - 1) * step - unread, 0) * (mode != "VALID")
+            for size, step, unread in zip(window, dilations, spare, strict=True)
+        ]
         starts = [(total + (mode == "SAME_LOWER")) // 2 for total in totals]
         pads = (*starts, *(total - start for total, start in zip(totals, starts, strict=True)))
     extras = {"output_padding": tuple(extra)} if (extra := attribute(node, "output_padding")) else {}

@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from ...ops.formats import LOSSLESS, PANELS, Balanced, Format, Stored
 from ...ops.packing import PANEL
-from ..analysis.fact import known, read
+from ..analysis.fact import read
 from ..analysis.rounding import is_moderate
 from ..editor import Editor
 
@@ -128,9 +128,9 @@ class Joined(Weights):
 
 
 def _packed(matrix: np.ndarray, layout: Format, row_factors: np.ndarray | None) -> Stored:
-    return (
-        layout.pack_for(matrix, known(row_factors)) if isinstance(layout, Balanced) else layout.pack(matrix)
-    )
+    if isinstance(layout, Balanced) and row_factors is not None:
+        return layout.pack_for(matrix, row_factors)
+    return layout.pack(matrix)
 
 
 class _Packer:

@@ -1,1 +1,1 @@
-"""Convolution: block products between a transform of the input's windows and one of the result."""
+"""Convolution: block products over the input's windows, as they are or between Winograd's transforms."""

@@ -1,15 +1,32 @@
 """How a convolution is cut into tiles, and those into blocks. The cuts depend on the shapes alone."""
 
-from operator import attrgetter
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...jit import INT64, Number, Value, ceil_div, choose, constant_table, lift, maximum, minimum, select
-from .schemes import IN_ROWS, IN_SQUARES, PLANS, SQUARE
+from ...jit import (
+    FLOAT64,
+    INT64,
+    Value,
+    Variable,
+    ceil_div,
+    choose,
+    constant_table,
+    lift,
+    loop,
+    maximum,
+    minimum,
+    select,
+)
+from .schemes import MANY_POINTS, PLANS, Scheme
 
-BLOCK_TILES = 96  # they share one transform of the weights
+BLOCK_TILES = 144  # they share one transform of the weights
 MOST_TILES = 224  # for the direct sum, whose tiles are single pixels
-BLOCK_WIDTH = 16  # tiles, unless the image has no more rows
+BLOCK_WIDTH = 64  # pixels, unless the image has no more rows
 _MOST_PHASES = 16
+_FEWEST_TO_HALVE = 48  # tiles
+_WEIGHTS_COST = 4  # transforming them takes as long as so many more tiles,
+_WINDOWS_COST = 6  # and the other two transforms as so many more features and filters
 LONG = 1024  # outputs. Shorter signals come early in a model, where errors have room to grow
 
 
@@ -55,11 +72,6 @@ class Axis(NamedTuple):
         index = self.first_tap + tap * self.tap_step + turn
         return index, (tap < self.taps) & (index < self.stored_taps)
 
-    @property
-    def suits_winograd(self) -> Value:
-        is_long = (self.taps >= SQUARE.taps) & (self.outputs > 2 * self.dilation)
-        return is_long & (self.stride == 1) & (self.dilation <= _MOST_PHASES)
-
 
 def flattened(down: Axis, across: Axis) -> tuple[Axis, Axis]:
     """If each output reads only its own pixel, the image is one row, and so has fewer partial vectors."""
@@ -83,6 +95,23 @@ class Cut(NamedTuple):
     """Outputs."""
     per_part: Value
     """Taps. A longer filter is a sum of parts."""
+    points: Value
+    stride: Value
+    """That its scheme is made for."""
+
+    @staticmethod
+    def of(axis: Axis, schemes: Sequence[Scheme], chosen: Value) -> "Cut":
+        sizes = zip(*((it.outputs, it.taps, it.points, it.stride) for it in schemes), strict=True)
+        return Cut(axis, *(constant_table(each, INT64)[chosen] for each in sizes))
+
+    @property
+    def fits(self) -> Value:
+        stride, dilation = self.axis.stride, self.axis.dilation
+        return (self.points == 1) | ((stride == self.stride) & (minimum(stride, dilation) == 1))
+
+    @property
+    def tiles(self) -> Value:
+        return self.groups * self.phases
 
     @property
     def phases(self) -> Value:
@@ -107,14 +136,6 @@ class Cut(NamedTuple):
             lambda: tile // self.phases * self.per_group + tile % self.phases,
         )
 
-    def reach(self, groups: Number) -> Value:
-        """The inputs that so many groups read."""
-        return (
-            (self.per_group * groups - 1) * self.axis.stride
-            + (self.parts * self.per_part - 1) * self.axis.dilation
-            + 1
-        )
-
 
 class Span(NamedTuple):
     """A block along one axis."""
@@ -131,6 +152,25 @@ class Span(NamedTuple):
     def start(self) -> Value:
         """Its first output."""
         return self.first * self.cut.per_group
+
+    @property
+    def origin(self) -> Value:
+        """Its first input, which may lie in the padding."""
+        return self.start * self.cut.axis.stride - self.cut.axis.pad
+
+    @property
+    def reach(self) -> Value:
+        """How many inputs it reads."""
+        cut, axis = self.cut, self.cut.axis
+        return (
+            (cut.per_group * self.groups - 1) * axis.stride
+            + (cut.parts * cut.per_part - 1) * axis.dilation
+            + 1
+        )
+
+    @property
+    def is_inside(self) -> Value:
+        return (self.origin >= 0) & (self.origin + self.reach <= self.cut.axis.size)
 
     @property
     def extent(self) -> Value:
@@ -155,28 +195,16 @@ class Tiling(NamedTuple):
     """Of blocks."""
 
     @staticmethod
-    def of(down: Axis, across: Axis, is_narrow: Value) -> "Tiling":
-        """`is_narrow` says that the filters are too few to be shared out among threads."""
-        both = down.suits_winograd & (down.dilation * across.dilation <= _MOST_PHASES)
-        plan = select(across.suits_winograd, select(both, IN_SQUARES, _plan_for_rows(across)), 0)
-        rows, columns = (
-            Cut(
-                axis,
-                *(
-                    constant_table([size(each[side]) for each in PLANS], INT64)[plan]
-                    for size in (attrgetter("outputs"), attrgetter("taps"))
-                ),
-            )
-            for side, axis in enumerate((down, across))
-        )
+    def of(down: Axis, across: Axis, plan: Value, filters: Value) -> "Tiling":
+        rows, columns = _cuts(down, across, plan)
         phases, all_groups = rows.phases * columns.phases, rows.groups * columns.groups
         groups = maximum(select(plan == 0, MOST_TILES, BLOCK_TILES) // phases, 1)
-        groups = select(
-            is_narrow & (all_groups * phases >= BLOCK_TILES // 2),
-            minimum(groups, ceil_div(all_groups, 2)),
-            groups,
+        # Two threads would rather each transform the weights than each the windows.
+        is_halved = all_groups * phases >= maximum(filters // 2, _FEWEST_TO_HALVE)
+        groups = select(is_halved, minimum(groups, ceil_div(all_groups, 2)), groups)
+        in_row = ceil_div(
+            columns.groups, maximum(minimum(groups, BLOCK_WIDTH // columns.per_tile), groups // rows.groups)
         )
-        in_row = ceil_div(columns.groups, maximum(minimum(groups, BLOCK_WIDTH), groups // rows.groups))
         in_column = ceil_div(rows.groups, groups // ceil_div(columns.groups, in_row))
         # An even number of blocks keeps two threads busy to the end.
         is_odd = (in_row * in_column % 2 == 1) & (in_row * in_column > 1)
@@ -185,7 +213,7 @@ class Tiling(NamedTuple):
 
     @property
     def points(self) -> Value:
-        return constant_table([down.points * across.points for down, across in PLANS], INT64)[self.plan]
+        return self.down.points * self.across.points
 
     @property
     def blocks(self) -> Value:
@@ -197,13 +225,28 @@ class Tiling(NamedTuple):
         )
 
 
-def _plan_for_rows(across: Axis) -> Value:
-    """The one with the fewest products, if the signal is long."""
-    best, least = lift(0), lift(1 << 62)
-    for plan, (_, scheme) in list(enumerate(PLANS))[IN_ROWS + 1 :]:
-        work = ceil_div(across.taps, scheme.taps) * ceil_div(across.outputs, scheme.outputs)
-        best, least = select(work < least, plan, best), minimum(work, least)
-    return select(across.outputs >= LONG, best, IN_ROWS)
+def _cuts(down: Axis, across: Axis, plan: Value) -> tuple[Cut, Cut]:
+    for_rows, for_columns = zip(*PLANS, strict=True)
+    return Cut.of(down, for_rows, plan), Cut.of(across, for_columns, plan)
+
+
+def plan_for(down: Axis, across: Axis, channels: Value, filters: Value) -> Value:
+    """The position in `PLANS` of the one that should take the least time."""
+    best, least = Variable(0), Variable(math.inf)
+    for plan in loop(len(PLANS)):
+        rows, columns = _cuts(down, across, plan)
+        fits = rows.fits & columns.fits & (rows.phases * columns.phases <= _MOST_PHASES)
+        fits &= (columns.points < MANY_POINTS) | (across.outputs >= LONG)
+        counts = (rows.tiles * columns.tiles, rows.parts * columns.parts * channels, filters)
+        tiles, features, sums = (it.to(FLOAT64) for it in counts)
+        transforms = _WEIGHTS_COST * maximum(tiles / BLOCK_TILES, 1) * features * sums
+        transforms += _WINDOWS_COST * tiles * (features + sums)
+        time = (tiles * features * sums + select(plan == 0, 0.0, transforms)) * (
+            rows.points * columns.points
+        ).to(FLOAT64)
+        is_better = fits & (time < least.value)
+        best.value, least.value = select(is_better, plan, best.value), select(is_better, time, least.value)
+    return best.value
 
 
 def _share(cut: Cut, index: Value, count: Value) -> Span:

@@ -4,16 +4,16 @@ from typing import NamedTuple
 
 from ...jit import FLOAT32, INT32, Pointer, Value, cases, ceil_div, lanes_of, lift, loop, minimum, subroutine
 from ...ops.packing import PANEL
-from ..products.block import Patch
+from ..products.block import Lines, Patch
 from ..products.micro import micro_kernel
 from ..products.panels import Panels
 from ..products.rounded import EVEN_LIMIT, RoundedRows, round_columns, to_int16
 from ..products.weights import Packed
 from .schemes import IN_SQUARES, PLANS
 from .taps import Taps
-from .transforms import Spectra, transform_taps
+from .transforms import STRIDE, Spectra, transform_taps
 
-_FEWEST_TILES, _FEWEST_FEATURES, _FEWEST_FILTERS = 16, 64, 96
+_FEWEST_TILES, _FEWEST_FEATURES, _FEWEST_FILTERS = 16, 64, 64
 
 
 def repays_rounding(plan: Value, tiles: Value, features: Value, filters: Value) -> Value:
@@ -43,24 +43,26 @@ class RoundedSpectra(NamedTuple):
         for feature in loop(0, features, floats.depth):
             for point in loop(floats.points):
                 rows = self.rows(feature, minimum(features - feature, floats.depth), point)
-                rows.fill(lift(0), floats.tiles, floats.rows(feature, point).at, to_int16(EVEN_LIMIT), None)
+                source = Lines(floats.rows(feature, point).words, lift(STRIDE))
+                rows.fill(lift(0), floats.tiles, source.at, to_int16(EVEN_LIMIT), None)
 
 
 def rounded_weights(
-    plan: Value, room: Pointer, spectra: Spectra, breadth: int, taps: Taps, layer: Patch
+    plan: Value, room: Pointer, depth: Value, breadth: int, taps: Taps, layer: Patch, row: Value
 ) -> Packed:
-    """A strip for each point, side by side, in less room than twice that of the floats."""
-    lanes, columns = lanes_of(FLOAT32), spectra.points * breadth
-    words = Panels(room.view(INT32), spectra.depth // 2 + 1, columns)
-    steps = Panels(room + columns * words.height, 1, columns)
-    floats = Panels(steps.start + columns, spectra.depth + 1, spectra.points * PANEL)
-    for column in loop(0, layer.columns, lanes):
-        own = layer._replace(column=layer.column + column, columns=lift(lanes))
+    """A strip for each point of a band, side by side, in less room than the floats would take."""
+    lanes, points = lanes_of(FLOAT32), taps.band(row)
+    words = Panels(room.view(INT32), depth // 2 + 1, points * breadth)
+    steps = Panels(room + words.columns * words.height, 1, words.columns)
+    floats = Panels(steps.start + words.columns, depth + 1, points * PANEL)
+    for column in loop(0, layer.columns, PANEL):
+        own = layer._replace(column=layer.column + column, columns=lift(PANEL))
         for chosen in cases(plan, range(len(PLANS))):
-            transform_taps(PLANS[chosen], floats, lift(PANEL), taps, own)
-        for point in loop(spectra.points):
-            source, place = floats.at(0, point * PANEL), point * breadth + column
-            _round(words.at(0, place), steps.at(0, place), source, layer.rows)
+            transform_taps(PLANS[chosen], row, floats, lift(PANEL), taps, own)
+        for point in loop(points):
+            for lane in range(0, PANEL, lanes):
+                source, place = floats.at(0, point * PANEL + lane), point * breadth + column + lane
+                _round(words.at(0, place), steps.at(0, place), source, layer.rows)
     return Packed(words, layer.rows, steps)
 
 

@@ -21,6 +21,8 @@ from ..products.panels import Panels
 from .geometry import Cut
 from .schemes import Grid, Scheme
 
+BAND = 2
+"""Rows of points whose weights are transformed together. They share arithmetic, and stay in cache."""
 DEEPEST = 128
 """The most features that are asked for at once."""
 
@@ -29,8 +31,6 @@ class Filters(NamedTuple):
     w: Panels
     """Its rows are the channels of each tap."""
     channels: Value
-    bias: Pointer
-    """It may be null."""
 
     @property
     def padded(self) -> Value:
@@ -39,7 +39,7 @@ class Filters(NamedTuple):
 
 
 class Run(NamedTuple):
-    """Some consecutive channels of one part, for a vector of filters."""
+    """Some consecutive channels of one part, for a panel of filters."""
 
     first: Value
     """Among the features that were asked for."""
@@ -48,8 +48,8 @@ class Run(NamedTuple):
     starts: list[list[Pointer]]
     """Of each tap. One past the filter's end has zeros."""
 
-    def at(self, channel: Value) -> Grid:
-        return [[(start + channel * PANEL).load(lanes_of(FLOAT32)) for start in row] for row in self.starts]
+    def at(self, offset: Value) -> Grid:
+        return [[(start + offset).load(lanes_of(FLOAT32)) for start in row] for row in self.starts]
 
 
 class Taps(NamedTuple):
@@ -74,6 +74,16 @@ class Taps(NamedTuple):
                 for y in range(schemes[0].taps)
             ]
             yield Run(part * padded + begin - first, minimum(end, channels) - begin, end - begin, starts)
+
+    def band(self, row: Value) -> Value:
+        """The points of the one that starts there."""
+        return minimum(self.down.points - row, BAND) * self.across.points
+
+    def of_tap(self, tap: Value, feature: Value, column: Value) -> Pointer:
+        """Where a feature's weights are, for one of its part's taps."""
+        part, wide = feature // self.filters.padded, self.across.per_part
+        top, left = part // self.across.parts * self.down.per_part, part % self.across.parts * wide
+        return self._start(top + tap // wide, left + tap % wide, feature % self.filters.padded, column)
 
     def _start(self, row: Value, beside: Value, channel: Value, column: Value) -> Pointer:
         y, has_y = self.down.axis.stored_tap(row, self.turn[0])

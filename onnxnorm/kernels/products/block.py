@@ -64,7 +64,7 @@ class Strips(Protocol):
 
     def strip(self, kernel: MicroKernel, block: Patch) -> Right: ...
 
-    def following(self, kernel: MicroKernel, column: Value, k: Value) -> tuple[Pointer, ...]:
+    def following(self, kernel: MicroKernel, column: Value, k: Value) -> Prefetch:
         """The panels of the block that is needed after that one, if they are worth prefetching."""
 
 
@@ -97,22 +97,22 @@ def multiply(
         for k in loop(0, maximum(w.depth, 1), block):
             patch_of_w = Patch(k, minimum(w.depth - k, block), column, patch.columns)
             left, right = x.block(area.row, k), w.strip(kernel, patch_of_w)
-            panels = tuple(panel.view(INT8) for panel in w.following(kernel, column, k))
+            panels, pace = w.following(kernel, column, k)
             # The tiles share out the prefetching. That of a few rows idles, and leaves it to the hardware.
             ahead, here = area.rows > STREAMED_ROWS, right.vectors[0].view(INT8)
-            pace = select(ahead, ceil_div(PANEL * right.vectors[0].dtype.size, tiles), 0)
+            pace = select(ahead, ceil_div(lift(pace), tiles), 0)
             prefetch = Prefetch(tuple(panel.where(ahead, here) for panel in panels), pace)
-            turn = k > 0, k + block >= w.depth
+            adds, out = k > 0, outlet.if_last(k + block >= w.depth)
             if right.vectors[0].dtype == left.words.dtype:
-                sweep(kernel, area.rows, left, right, prefetch, lift(True), sums, *turn, outlet)
+                sweep(kernel, area.rows, left, right, prefetch, lift(True), sums, adds, out)
                 continue
             # Many rows repay a copy of 16-bit weights, which the first tile makes as it widens them.
             wide = Panels.on_stack(kernel, lift(width)).strip(kernel, 0)
             copies = tiles > WIDENING_TILES
             first = select(copies, kernel.rows, area.rows)
-            sweep(kernel, first, left, right._replace(copies=wide), prefetch, copies, sums, *turn, outlet)
+            sweep(kernel, first, left, right._replace(copies=wide), prefetch, copies, sums, adds, out)
             with when(copies):
                 rest = left.below(first), right._replace(vectors=wide), prefetch.after(right.words), copies
-                sweep(kernel, area.rows - first, *rest, sums + first * width, *turn, outlet.below(first))
+                sweep(kernel, area.rows - first, *rest, sums + first * width, adds, out.below(first))
         with when(~outlet.direct):
             epilogue.write(patch, Lines(sums, lift(width)))

@@ -110,9 +110,10 @@ class MicroKernel(NamedTuple):
         return zip(accumulate((step.words for step in self.steps), initial=0), self.steps, strict=False)
 
 
+# Several plain steps in a pass share the reloading of its pointers, which outnumber x86's registers.
 # A missing row is that of the target's base, or else of the plainer kind of product.
 _TABLE: dict[tuple[Products, str], MicroKernel] = {
-    ("floats", "avx512"): MicroKernel(6, 4),
+    ("floats", "avx512"): MicroKernel(6, 4, (PLAIN,) * 4),
     ("floats", "avx2"): MicroKernel(6, 2, (PLAIN,) * 4),
     ("floats", "generic"): MicroKernel(4, 2),
     ("floats", "neon"): MicroKernel(5, 4),

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ...jit import Number, Pointer, Value, lift
+from ...jit import Number, Pointer, Value, lift, select
 
 
 class Left(NamedTuple):
@@ -57,6 +57,12 @@ class Outlet(NamedTuple):
     """Either may also be null."""
     places: Pointer | None = None
     """The row of Y and of the residual that each row goes to."""
+    rectifies: Value | None = None
+    """Whether a ReLU comes last."""
+
+    def if_last(self, is_last: Value) -> "Outlet":
+        """Earlier blocks neither write nor prefetch."""
+        return self._replace(direct=self.direct & is_last, stride=select(is_last, self.stride, 0))
 
     def offset(self, row: Number) -> Value:
         return self.stride * (row if self.places is None else self.places[lift(row)])

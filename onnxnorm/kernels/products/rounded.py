@@ -200,5 +200,7 @@ def _row_terms(kernel: MicroKernel, out: Left, words: Value) -> Value:
         is_first = select(lane_numbers(lanes.width) < (dealt - lanes.start).to(INT32), firsts[lanes], 0)
         for index, total in enumerate(sums):
             row = out.words + index * out.stride
-            total.value = dot_pairs(total.value, row[lanes] & is_first, (row + 1)[lanes])
+            # The words were just stored, and a load across two stores would have to wait for both.
+            seconds = row[lanes].shuffle(range(1, lanes.width + 1), (row + lanes.width)[lanes])
+            total.value = dot_pairs(total.value, row[lanes] & is_first, seconds)
     return totals([total.value for total in sums])

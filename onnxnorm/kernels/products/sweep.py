@@ -36,6 +36,7 @@ from ...jit import (
 )
 from ...ops.packing import BLOCK, PANEL
 from ...ops.rotation import RUN
+from ..activations import relu
 from .micro import PAIRED, PAIRED_ROWS, MicroKernel, MicroStep
 from .operands import Left, Outlet, Prefetch, Right
 
@@ -74,8 +75,7 @@ def sweep(
     opens: Value,
     sums: Pointer,
     adds: Value,
-    last: Value,
-    outlet: Outlet,
+    outlet: Outlet | None,
 ) -> None:
     """Writes, or `adds` to, rows of `sums` a strip wide. It and `left.steps` have a tile to spare."""
     column_terms = stack(INT32, kernel.width * (BLOCK // RUN if kernel.in_runs else 1))
@@ -90,15 +90,16 @@ def sweep(
     top, done = Variable(0), Variable(0)
     with loop_while(lambda: top.value < rows):
         first, height = top.value, _tile_height(kernel, rows - top.value, right.columns)
-        here, place, out = left.below(first), sums + first * kernel.width, outlet.below(first)
-        with when(last & (rows >= FLAT)):
-            _prefetch_rows(kernel, out, height)
+        here, place, out = left.below(first), sums + first * kernel.width, outlet and outlet.below(first)
+        if out is not None:
+            with when(rows >= FLAT):
+                _prefetch_rows(kernel, out, height)
         for shape in _shapes(kernel, height, right, opens & (first == 0)):
             in_runs = kernel.in_runs and shape.vectors == kernel.vectors and shape.rows >= FLAT
             tile = (_sum_runs if in_runs else _sum_products)(
                 kernel, shape, height, here, right, prefetch.after(done.value), column_terms
             )
-            _finish(kernel, _as_floats(tile, here, right), height, place, adds, last & out.direct, out)
+            _finish(kernel, _as_floats(tile, here, right), height, place, adds, out)
         top.value, done.value = first + height, done.value + right.words
 
 
@@ -138,7 +139,7 @@ def _sum_products(
     is_wide, cells = width == kernel.vectors, list(product(range(height), range(width)))
     is_whole, is_paired = is_wide and height == kernel.rows, is_wide and kernel.is_paired(height)
     zero = lift(0, left.words.dtype, lanes)
-    starts = [_start(kernel, left, row, None if is_wide else rows) for row in range(height)]
+    starts = [_start(left, row, None if is_wide else rows) for row in range(height)]
     terms = [Variable(zero) for _ in range(width if is_paired and opens else 0)]
 
     def word(start: Pointer, k: Value) -> Value:
@@ -233,9 +234,9 @@ def _sum_runs(
     return {cell: totals[place] for cell, place in places.items()}
 
 
-def _start(kernel: MicroKernel, left: Left, row: int, rows: Value | None) -> Pointer:
-    """Rounded rows have a tile to spare. Of others, any past the number of `rows` repeat the last."""
-    if kernel.rounds:
+def _start(left: Left, row: int, rows: Value | None) -> Pointer:
+    """Rows at a constant stride have a tile to spare. Of others, any past `rows` repeat the last."""
+    if isinstance(left.stride, int):
         return left.words + row * left.stride
     # Unless they are opaque, each step would derive one pointer from the last.
     index = lift(row) if rows is None else minimum(rows - 1, row)
@@ -251,7 +252,7 @@ def _as_floats(tile: Tile, left: Left, right: Right) -> Tile:
 
 
 def _finish(
-    kernel: MicroKernel, tile: Tile, rows: Value, sums: Pointer, adds: Value, direct: Value, outlet: Outlet
+    kernel: MicroKernel, tile: Tile, rows: Value, sums: Pointer, adds: Value, outlet: Outlet | None
 ) -> None:
     """The earlier blocks' sums, the bias and the residual are added in that order, as the graph rounds."""
     lanes, results = kernel.lanes, {cell: Variable(it) for cell, it in tile.items()}
@@ -274,14 +275,21 @@ def _finish(
 
     with when(adds):
         plus(sums, in_sums)
-    for is_direct in branch(direct) if is_wide and outlet.y.dtype == kernel.dtype else [False]:
-        for addend, offset in (
-            ((outlet.bias, lambda row: 0), (outlet.residual, outlet.offset)) if is_direct else ()
-        ):
+    if outlet is None or not is_wide or outlet.y.dtype != kernel.dtype:
+        return store(sums, in_sums)
+    for is_direct in branch(outlet.direct):
+        if not is_direct:
+            store(sums, in_sums)
+            continue
+        for addend, offset in ((outlet.bias, lambda row: 0), (outlet.residual, outlet.offset)):
             if addend is not None:
                 with when(addend.present):
                     plus(addend, offset)
-        store(*((outlet.y, outlet.offset) if is_direct else (sums, in_sums)))
+        if outlet.rectifies is not None:
+            with when(outlet.rectifies):
+                for result in results.values():
+                    result.value = relu(result.value)
+        store(outlet.y, outlet.offset)
 
 
 def _prefetch_rows(kernel: MicroKernel, outlet: Outlet, rows: Value) -> None:

@@ -7,7 +7,7 @@ from ...ops.packing import BLOCK, PANEL
 from ...ops.rotation import RUN
 from .block import Patch
 from .micro import MicroKernel
-from .operands import Right
+from .operands import Prefetch, Right
 from .panels import Panels
 
 SHALLOW_BLOCKS = 4
@@ -49,14 +49,15 @@ class Packed(NamedTuple):
         vectors = self.panels.strip(kernel, column, k // kernel.per_word)
         return Right(vectors, ceil_div(height, kernel.per_word), columns, steps)
 
-    def following(self, kernel: MicroKernel, column: Value, k: Value) -> tuple[Pointer, ...]:
+    def following(self, kernel: MicroKernel, column: Value, k: Value) -> Prefetch:
         # A short last block could not prefetch a whole one, so shallow strips look a whole strip ahead.
         is_deep = self.depth > SHALLOW_BLOCKS * kernel.block
         goes_on = is_deep & (k + kernel.block < self.depth)
         row = select(goes_on, k + kernel.block, select(is_deep, 0, k)) // kernel.per_word
         column = select(goes_on, column, column + kernel.width)
         offsets = range(0, kernel.width, PANEL) if self.streams else ()
-        return tuple(self.panels.at(row, (column + offset) & -PANEL) for offset in offsets)
+        panels = tuple(self.panels.at(row, (column + offset) & -PANEL).view(INT8) for offset in offsets)
+        return Prefetch(panels, PANEL * self.panels.start.dtype.size)
 
 
 class Matrix(NamedTuple):
@@ -78,5 +79,5 @@ class Matrix(NamedTuple):
                 panels.fill(w + k * columns + column, columns, height)
         return Right(panels.strip(kernel, 0), height, panels.columns)
 
-    def following(self, kernel: MicroKernel, column: Value, k: Value) -> tuple[Pointer, ...]:
-        return ()
+    def following(self, kernel: MicroKernel, column: Value, k: Value) -> Prefetch:
+        return Prefetch()

@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from ...support.errors import OnnxNormError
 from ..formats import KN
+from ..layouts import to_first, to_last
 from .activations import ACTIVATIONS
 from .builder import Body
 from .call import Invocation, Outcomes
@@ -24,8 +25,10 @@ def convolution(body: Body, call: Invocation) -> Outcomes:
     names = ("kernel_shape", "strides", "pads", "dilations", *["output_padding"] * bool(given["transposed"]))
     geometry = {name: list(given[name]) for name in names if given[name]}
     apply = body.ConvTranspose if given["transposed"] else body.Conv
-    x = _activated(body, call.inputs["X"], given["before"], given["before_slope"])
+    x, rank = _activated(body, call.inputs["X"], given["before"], given["before_slope"]), len(window) + 2
+    x = body.Transpose(x, perm=to_first(rank)) if given["x_channels_last"] else x
     y, residual = apply(x, w, *filter(None, [call.inputs.get("B")]), **geometry), call.inputs.get("Residual")
+    y = body.Transpose(y, perm=to_last(rank)) if given["y_channels_last"] else y
     y = body.Add(y, residual) if residual and given["residual_first"] else y
     y = _activated(body, y, given["activation"], given["slope"])
     return {"Y": body.Add(y, residual) if residual and not given["residual_first"] else y}

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from ...support.errors import OnnxNormError
 from ..formats import FORMATS, KN, PORTS, Format
 from ..graphs import all_nodes, by_port
+from ..layouts import turn
 from ..names import Names
 from ..schema import CONVOLUTION, DOMAIN, EMBEDDING, OPERATORS, ROUND_ROWS, XW_PLUS_B
 from ..skipping import compute_all_rows, drop_unused
@@ -26,6 +27,7 @@ def inline(model: ir.Model) -> int:
     """
     define(model)  # refuses faulty nodes before their weights are touched
     compute_all_rows(model)
+    turn(model, channels_last=False)
     nodes = our_nodes(model.graph)
     names = Names(model)
     plain: dict[tuple[object, ...], ir.Value] = {}

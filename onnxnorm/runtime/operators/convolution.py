@@ -1,11 +1,14 @@
 """Convolution."""
 
-from ...jit import FLOAT32, FLOAT64, Pointer, Value, Variable, maximum, select, when
-from ...kernels.convolution.convolve import convolve
-from ...kernels.convolution.geometry import Axis
-from ...kernels.convolution.planes import Activation, Result, activate
-from ...kernels.convolution.taps import Filters
+from ...jit import FLOAT32, FLOAT64, Pointer, Value, Variable, branch, lift, maximum, select, when
+from ...kernels.convolution.convolve import Job, convolve
+from ...kernels.convolution.direct import direct_sums
+from ...kernels.convolution.geometry import Axis, Tiling, flattened, plan_for
+from ...kernels.convolution.images import Activation, Image, Result, activate
+from ...kernels.convolution.winograd import winograd_sums
+from ...kernels.products.micro import micro_kernel
 from ...ops.formats import PANELS
+from ...ops.schema import CHANNELS_LAST
 from ..node import Node, Tensor
 from ..shapes import Dims
 from .broadcasting import add, joint_dims
@@ -15,13 +18,14 @@ _LARGEST = 1 << 20  # of a kernel's size, a stride, a dilation or a pad
 
 
 def convolution(node: Node) -> None:
-    x, residual, weights = node["X"], node["Residual"], packed_weights(node, PANELS)
+    x, residual, weights = node["X"], node["Residual"], packed_weights(node, node.form.weights or PANELS)
+    x_last, y_last = (node.number(name) != 0 for name in CHANNELS_LAST.values())
     window = node.numbers("kernel_shape")
     is_known = node.has("kernel_shape") & ((window.rank == 1) | (window.rank == 2))
     node.require(is_known, "kernel_shape is {}, expected one or two sizes", window)
     node.require(x.dims.rank == window.rank + 2, "X has shape {}, expected rank {}", x.dims, window.rank + 2)
-    down, across = _axes(node, x.dims, window.rank)
-    samples, channels = x.dims.values[0], x.dims.values[1]
+    down, across = _axes(node, x.dims, x.dims.values + select(x_last, 1, 2), window.rank)
+    samples, channels = x.dims.values[0], x.dims.values[select(x_last, window.rank + 1, 1)]
     complaint = (
         "X has shape {}, expected channels that, times a kernel of {}, make W's K = {}, which is not 0"
     )
@@ -34,8 +38,9 @@ def convolution(node: Node) -> None:
     )
     node.require_shape(node["B"], Dims.of(weights.columns))
 
-    dims = Dims.of(samples, weights.columns, down.length, across.length)._replace(rank=x.dims.rank)
-    dims.values[dims.rank - 1] = across.length
+    dims = Dims.of(samples, weights.columns, weights.columns, weights.columns)._replace(rank=x.dims.rank)
+    sizes = dims.values + select(y_last, 1, 2)
+    sizes[0], sizes[window.rank - 1] = down.length, across.length
     joint = joint_dims(node, dims, residual)
     y = node.output("Y", joint)
     node.done_if(~y.present)
@@ -46,23 +51,32 @@ def convolution(node: Node) -> None:
     apart, is_first = residual.given & ~residual.dims.equals(dims), node.number("residual_first") != 0
     own = node.allocate(FLOAT32, select(apart, dims.product(), 0)).where(apart, y)
     early = after._replace(kind=select(apart & is_first, 0, after.kind))
-    result = Result(own, residual.data.where(~apart, Pointer(None)), early, is_first)
-    convolve(
+    image = Image.of(own, down.length * across.length, weights.columns, y_last)
+    result = Result(image, node["B"].data, residual.data.where(~apart, Pointer(None)), early, is_first)
+    source = Image.of(x.data, down.size * across.size, channels, x_last)
+    _run(
         node,
-        x.data,
-        samples,
-        (down, across),
-        before,
-        Filters(weights.w.panels, channels, node["B"].data),
-        result,
-        node.form.rounds,
+        Job(source, samples, channels, flattened(down, across), before, weights.w, result),
+        weights.factors,
     )
     with when(apart):
         add(y, joint, Tensor("Y", own, dims), residual)
         activate(y, select(is_first, joint.product(), 0), after)
 
 
-def _axes(node: Node, dims: Dims, rank: Value) -> tuple[Axis, Axis]:
+def _run(node: Node, job: Job, factors: Pointer | None) -> None:
+    """The direct sum reads whole rows of W as they are stored, and a transposed convolution needs some."""
+    kernel, is_plain = micro_kernel((node.form.weights or PANELS).products), node.number("transposed") == 0
+    if kernel.rounds:
+        node.require(is_plain, "transposed is set, expected float32 weights for it")
+    plan = lift(0) if kernel.rounds else plan_for(*job.axes, job.channels, job.filters)
+    tiling = Tiling.of(*job.axes, plan, job.filters)
+    for is_direct in [kernel.rounds] if node.form.rounds else branch(is_plain & (plan == 0)):
+        method = direct_sums(kernel, factors) if is_direct else winograd_sums(tiling, node.form.rounds)
+        convolve(node, job, tiling, method)
+
+
+def _axes(node: Node, dims: Dims, sizes: Pointer, rank: Value) -> tuple[Axis, Axis]:
     """A signal is an image of one row."""
     taps, strides, dilations = (
         _listed(node, name, rank, 1) for name in ("kernel_shape", "strides", "dilations")
@@ -71,8 +85,7 @@ def _axes(node: Node, dims: Dims, rank: Value) -> tuple[Axis, Axis]:
     transposed, axes = node.number("transposed") != 0, []
     for index in (rank - 2, rank - 1):
         size, tap, stride, dilation = (
-            select(index < 0, 1, each[maximum(index, 0)])
-            for each in (dims.values + 2, taps, strides, dilations)
+            select(index < 0, 1, each[maximum(index, 0)]) for each in (sizes, taps, strides, dilations)
         )
         start, end, extra = (
             select(index < 0, 0, each[maximum(index, 0)]) for each in (pads, pads + rank, extras)

@@ -1,0 +1,177 @@
+"""Between a tensor, with its channels first or last, and a buffer that has them last."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from ...jit import (
+    FLOAT32,
+    Pointer,
+    Value,
+    branch,
+    cases,
+    clamp,
+    covering,
+    lanes_of,
+    lift,
+    loop,
+    minimum,
+    round_up,
+    select,
+    stack,
+    subroutine,
+    vectors,
+    when,
+)
+from ...ops.packing import PANEL
+from ...ops.schema import CONVOLUTION_ACTIVATIONS
+from ..activations import ACTIVATIONS
+from ..products.block import Lines, Patch
+from ..products.panels import copy_transposed
+from .geometry import Span
+
+_RUN = 240  # pixels that are turned into planes at a time
+
+
+class Image(NamedTuple):
+    """With the strides of its pixels and of its channels."""
+
+    start: Pointer
+    pixel: Value
+    channel: Value
+
+    @staticmethod
+    def of(start: Pointer, pixels: Value, channels: Value, channels_last: Value) -> "Image":
+        return Image(start, select(channels_last, channels, 1), select(channels_last, 1, pixels))
+
+    @property
+    def channels_last(self) -> Value:
+        return self.channel == 1
+
+    def after(self, elements: Value) -> "Image":
+        return self._replace(start=self.start + elements)
+
+
+class Activation(NamedTuple):
+    kind: Value
+    """Its position in the schema's list."""
+    slope: Value
+
+    def formulas(self, first: int = 0) -> Iterator[Callable[[Value], Value]]:
+        """Each, to write the code for when it is the one."""
+        known = ACTIVATIONS | {"leaky_relu": lambda x: select(x < 0, x * self.slope, x)}
+        chosen = cases(self.kind, range(first, len(CONVOLUTION_ACTIVATIONS)))
+        return (known[CONVOLUTION_ACTIVATIONS[each]] for each in chosen)
+
+
+class Result(NamedTuple):
+    """What becomes of the sums. The residual lies as Y does. It and the bias may be null."""
+
+    y: Image
+    bias: Pointer
+    residual: Pointer
+    activation: Activation
+    residual_first: Value
+
+    def after(self, elements: Value) -> "Result":
+        return self._replace(y=self.y.after(elements), residual=self.residual.unless_null(elements))
+
+    def at(self, pixel: Value, channel: Value) -> "Result":
+        moved = self.after(pixel * self.y.pixel + channel * self.y.channel)
+        return moved._replace(bias=self.bias.unless_null(channel))
+
+
+@subroutine
+def activate(values: Pointer, count: Value, activation: Activation) -> None:
+    for formula in activation.formulas(first=1):
+        for lanes in vectors(count, FLOAT32):
+            values[lanes] = formula(values[lanes])
+
+
+def line_size(across: Span, step: Value) -> Value:
+    """Of a row of `read_block`'s buffer, which runs over by a vector of pixels."""
+    return round_up((across.reach + lanes_of(FLOAT32)) * step + PANEL, PANEL)
+
+
+@subroutine
+def read_block(
+    pixels: Lines, step: Value, x: Image, channels: Value, down: Span, across: Span, before: Activation
+) -> None:
+    """What the block's windows cover, with the padding. The pixels go `step` apart."""
+    lanes, height, width = lanes_of(FLOAT32), down.cut.axis.size, across.cut.axis.size
+    top, left, reach = down.origin, across.origin, across.reach
+    first = clamp(-left, 0, reach)
+    stop = clamp(width - left, first, reach)
+    for row in loop(down.reach):
+        line, is_inside = pixels.at(row), (top + row >= 0) & (top + row < height)
+        source = x.start + ((top + row) * width + left + first) * x.pixel
+        inside, count = line + first * step, select(is_inside, stop - first, 0)
+        for channels_last in branch(x.channels_last):
+            if channels_last:
+                _copy_pixels(Lines(inside, step), Lines(source, x.pixel), count, channels)
+                continue
+            _request(source + width, x.channel, channels, count)
+            for turn in loop(0, channels, lanes):  # backwards, as the last vector runs into the next pixel
+                channel = (channels - 1 & -lanes) - turn
+                planes = source + channel * x.channel, x.channel, minimum(channels - channel, lanes)
+                copy_transposed(inside + channel, step, *planes, count)
+        activate(inside, count * step, before)
+        for start, end in ((lift(0), first), (first + count, reach)):
+            for place in vectors((end - start) * step, FLOAT32):
+                (line + start * step)[place] = 0
+
+
+def _copy_pixels(out: Lines, source: Lines, count: Value, channels: Value) -> None:
+    for is_one_vector in branch(channels == lanes_of(FLOAT32)):
+        for pixel in loop(count):
+            source.at(pixel + count).prefetch()
+            copy_over(out.at(pixel), source.at(pixel), lift(lanes_of(FLOAT32)) if is_one_vector else channels)
+
+
+def copy_over(out: Pointer, source: Pointer, count: Value) -> None:
+    """It writes whole vectors, with zeros after the last element."""
+    for lanes in vectors(count, FLOAT32):
+        out[lanes._replace(mask=None)] = source[lanes]
+
+
+@subroutine
+def write_run(result: Result, sums: Lines, patch: Patch, ahead: Value) -> None:
+    """The patch has pixels for rows, and channels for columns. The next one lies so many elements `ahead`."""
+    lanes, y = lanes_of(FLOAT32), result.y
+    for channels_last in branch(y.channels_last):
+        if channels_last:
+            _finish(result.at(patch.row, patch.column), sums, patch.rows, patch.columns, True)
+            continue
+        planes = Lines(stack(FLOAT32, _RUN * lanes), lift(_RUN))
+        for column in loop(0, patch.columns, lanes):
+            for row in loop(0, patch.rows, _RUN):
+                own = result.at(patch.row + row, patch.column + column)
+                count, channels = minimum(patch.rows - row, _RUN), minimum(patch.columns - column, lanes)
+                for tensor in (own.y.start, own.residual):
+                    with when(tensor.present):
+                        _request(tensor + ahead, y.channel, channels, count)
+                copy_transposed(*planes, sums.at(row) + column, sums.stride, count, lift(lanes))
+                _finish(own, planes, channels, count, False)
+
+
+def _finish(result: Result, sums: Lines, rows: Value, count: Value, channels_last: bool) -> None:
+    y, bias, residual = result.y, result.bias, result.residual
+    stride = y.pixel if channels_last else y.channel
+    early, late = (residual.present & it for it in (result.residual_first, ~result.residual_first))
+    # What is absent is read from the sums, and not used.
+    addends = Lines(residual.where(residual.present, sums.start), select(residual.present, stride, 0))
+    offsets = bias.where(bias.present, sums.start)
+    for formula in result.activation.formulas():
+        for row in loop(rows):
+            for lanes in covering(count, FLOAT32):
+                offset = select(bias.present, offsets[lanes] if channels_last else offsets[row], -0.0)
+                value, addend = sums.at(row)[lanes] + offset, addends.at(row)[lanes]
+                value = formula(value + select(early, addend, -0.0))
+                (y.start + row * stride)[lanes] = value + select(late, addend, -0.0)
+
+
+@subroutine
+def _request(start: Pointer, plane: Value, channels: Value, count: Value) -> None:
+    """Short runs in many planes are no stream that the hardware would see."""
+    for channel in loop(channels):
+        for offset in loop(0, count, PANEL):
+            (start + channel * plane + offset).prefetch()
