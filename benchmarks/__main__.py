@@ -1,6 +1,6 @@
 """Times onnxnorm's operators, functions and converted models beside their peers.
 
-python -m benchmarks --write                      # everything, into docs/performance.md
+python -m benchmarks --write                      # everything, into docs/performance.md and .csv
 python -m benchmarks norms linear -k 512x768 --threads 1 --peers none
 python -m benchmarks linear --target avx2
 """

@@ -43,6 +43,7 @@ SECTIONS = {
     "padded": (padded.SECTION,),
     "decoder": (decoder.SECTION,),
 }
+OF_MODELS = ("models", "conv", "int8", "padded", "decoder")
 PEER_OF = {OPENVINO: "openvino", TORCH: "torch", CT2: "ctranslate2", CT2_INT8: "ctranslate2", MNN: "mnn"} | {
     label: peer for label, (peer, *_) in decoder.PEERS.items()
 }
@@ -67,17 +68,16 @@ def run(
 ) -> None:
     if target:
         compiled.use_target(target)
-    lines: list[str] = []
     results: dict[str, list[Row]] = {}
 
-    def emit(*new: str) -> None:
-        lines.extend(new)
-        print(*new, sep="\n", flush=True)
+    def emit(*lines: str) -> None:
+        print(*lines, sep="\n", flush=True)
 
     peak = fma_peak(compiled.target())
     facts = {"CPU": cpu_name(), "FMA peak": f"{peak:.0f} GFLOP/s per core"} | plugin.describe()
-    emit("; ".join(f"{name}: {value}" for name, value in facts.items()) + ".", "")
-    emit(", ".join(f"{name} {version}" for name, version in versions(*peers).items()) + ".", "", LEGEND)
+    method = "; ".join(f"{name}: {value}" for name, value in facts.items()) + ". "
+    method += ", ".join(f"{name} {version}" for name, version in versions(*peers).items()) + "."
+    emit(method, "", LEGEND)
     if target:
         emit("", "onnxruntime cannot be held to an instruction set: it uses the best that the CPU has.")
 
@@ -100,7 +100,7 @@ def run(
                     emit(table.row(row))
             emit(*table.means(rows))
     if page:
-        write_page(page, target, lines, results)
+        write_page(page, target, method, results, {it.title for name in OF_MODELS for it in SECTIONS[name]})
 
 
 def measure(case: Case, setting: Setting, counts: Sequence[int], budget: float) -> Iterator[Row]:

@@ -10,6 +10,7 @@ from .case import (
     COPY,
     CT2,
     FAST,
+    GENAI,
     INT8,
     MNN,
     NUMPY,
@@ -28,7 +29,7 @@ from .case import (
     Row,
 )
 
-_FULL_PRECISION_PEERS = (STOCK, OPENVINO, TORCH, NUMPY, CT2, MNN)
+FULL_PRECISION_PEERS = (STOCK, OPENVINO, TORCH, NUMPY, CT2, MNN, GENAI)
 
 
 class Table:
@@ -97,7 +98,7 @@ def _ratios(row: Row) -> dict[str, float]:
     if INT8 in speed:
         ratios[VS_INT8] = speed[INT8] / speed.get(STOCK_INT8, 1)
     if OURS in speed:
-        ratios[VS_PEER] = speed[OURS] / max(speed.get(peer, 0) for peer in _FULL_PRECISION_PEERS)
+        ratios[VS_PEER] = speed[OURS] / max(speed.get(peer, 0) for peer in FULL_PRECISION_PEERS)
         if COPY in speed:
             ratios[VS_COPY] = speed[COPY] / speed[OURS]
         if row.peak_seconds:

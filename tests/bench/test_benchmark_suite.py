@@ -1,9 +1,10 @@
 """The `benchmarks/` command, without its peers."""
 
-import re
 import subprocess
 import sys
 from pathlib import Path
+
+from benchmarks import results
 
 ROOT = Path(__file__).parents[2]
 SMALLEST = (
@@ -22,8 +23,9 @@ def test_a_run_agrees_with_its_references_and_updates_the_page(tmp_path):
     text = page.read_text("utf-8")
     assert text.startswith("before\n") and text.endswith("\nafter\n") and "stale" not in text
     assert (tmp_path / "performance.png").exists()
-    rows = [re.findall(r"\dx +(\de[-+]\d+|inf)", line) for line in text.splitlines() if "s " in line]
-    errors = [[float(error) for error in row] for row in rows if row]
+    assert "| minilm 1x16 | " in text and "| Norms | " in text
+    rows = (row for section in results.read(tmp_path / "performance.csv").values() for row in section)
+    errors = [[it.error for it in row.measurements.values() if it.error is not None] for row in rows]
     assert len(errors) == SMALLEST.count("|") + 1
     for baseline, ours, *fast in errors:
         assert max(baseline, ours) < 1e-5

@@ -16,10 +16,10 @@ BLOCKS = f"""a = Conv(x, p)  r = Relu(a)  b = {SAME}(r, w)  s = Add(b, r)  t = T
 
 def network(nodes):
     random = np.random.default_rng(0)
-    shapes = {"w": (32, 32, 3, 3), "p": (32, 32, 1, 1), "g": (32, 1, 3, 3), "c": (32, 1, 1)}
+    shapes = {"w": (64, 64, 3, 3), "p": (64, 64, 1, 1), "g": (64, 1, 3, 3), "c": (64, 1, 1)}
     used = {name: it for name, it in shapes.items() if f" {name})" in nodes}
-    weights = {name: random.standard_normal(shape, "f") / 16 for name, shape in used.items()}
-    return model(f"(float[N, 32, H, W] x) => (float[?, ?, ?, ?] y) {{ {nodes} }}", **weights)
+    weights = {name: random.standard_normal(shape, "f") / 24 for name, shape in used.items()}
+    return model(f"(float[N, 64, H, W] x) => (float[?, ?, ?, ?] y) {{ {nodes} }}", **weights)
 
 
 def turned(proto):
@@ -40,13 +40,13 @@ def turned(proto):
 )
 def test_a_tensor_turns_only_if_nothing_else_would_notice(nodes, expected):
     proto = network(nodes)
-    assert turned(checked(proto, random_feed(proto, N=2, H=9, W=32)).proto) == expected
+    assert turned(checked(proto, random_feed(proto, N=2, H=9, W=64)).proto) == expected
     assert turned(convert(proto, skip=["layout"]).proto) == ""
 
 
 def test_a_level_convolution_is_taken_only_where_it_spares_reordering():
     assert convert(network(BLOCKS)).counts["Conv"] == 0
-    beside_groups = network(BLOCKS.replace("Tanh(s)", "Conv<group = 32>(s, g)"))
+    beside_groups = network(BLOCKS.replace("Tanh(s)", "Conv<group = 64>(s, g)"))
     assert convert(beside_groups).report.counts == {"conv": 2}
 
 
@@ -73,7 +73,7 @@ def test_converting_again_and_restoring(tmp_path):
 def test_verification_sees_each_piece_of_a_turned_chain(tmp_path):
     proto = network(f"{BLOCKS.replace('y =', 'z =')}  n = RandomNormalLike(z)  y = Add(n, z)")
     onnx.save(proto, source := tmp_path / "source.onnx")
-    dims, path = {"H": 32, "W": 32}, tmp_path / "converted.onnx"
+    dims, path = {"H": 16, "W": 16}, tmp_path / "converted.onnx"
     assert onnxnorm.convert(source, path, dims=dims).verification.scope == "pieces"
     spoilt = onnx.load(path)
     [node] = [node for node in spoilt.graph.node if node.name == "b"]

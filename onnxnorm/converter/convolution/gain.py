@@ -16,13 +16,14 @@ from .node import Convolution
 
 # By the number of dimensions. An image must also repay leaving onnxruntime's own layout.
 _FEWEST_CHANNELS = {1: 16, 2: 24}
-_LEAST_WORK = {1: 1 << 17, 2: 1 << 21}  # products for each tap
 _MOST_PHASES = {1: 16, 2: 4}
+_LEAST_WORK = 1 << 17  # products for each tap
 _MANY_CHANNELS = 128
 _SHORTEST_SIDE, _SHORTEST_STRIDED_SIDE = 7, 14
 _FEW_PIXELS = 64  # then the direct sum in 16 bits beats Winograd's in 32
 _SMALLEST_TO_ROUND = 64
-_BESIDE_GROUPS = 100  # products for each element that onnxruntime then has to reorder
+# Products for each element that is read or written: to be level, and to repay onnxruntime's reordering too.
+_LEAST_INTENSITY, _INTENSITY_BESIDE_GROUPS = 32, 100
 _MOST_LEVEL_WORK = 3  # times the work of those that gain
 _MAGNITUDES = 1e8
 
@@ -44,14 +45,15 @@ class Outlook:
         for piece in pieces:
             gain = Gain.NONE if _objection(piece) else _gain(piece)
             work[gain] += math.prod(piece.weights.shape) * (count(piece.sizes or ()) if by_pixels else 1)
-        self._takes_level = not self._has_groups and work[Gain.LEVEL] <= _MOST_LEVEL_WORK * work[Gain.CLEAR]
+        takes_level = not self._has_groups and work[Gain.LEVEL] <= _MOST_LEVEL_WORK * work[Gain.CLEAR]
+        self._taken = {Gain.CLEAR, Gain.LEVEL} if takes_level else {Gain.CLEAR}
 
     def worthwhile(self, piece: Convolution, may_round: bool) -> Convolution:
         """In the precision and the format that serve it best."""
         if objection := _objection(piece):
             raise Refused(objection)
         rounds_directly = may_round and self._gains_by_direct_rounding(piece)
-        if not rounds_directly and _gain(piece) == Gain.LEVEL and not self._takes_level:
+        if not rounds_directly and _gain(piece) not in self._taken:
             raise Refused("onnxruntime is as fast without Winograd's algorithm, and keeps its own layout")
         if not (rounds_directly or (may_round and _gain(piece) == Gain.CLEAR)) or not _can_be_squared(piece):
             return piece
@@ -63,7 +65,7 @@ class Outlook:
             return False
         if piece.rank == 1:  # one that shortens no signal may come early, where errors have room to grow
             return max(piece.geometry["strides"]) > 1
-        if self._has_groups and depth * filters < _BESIDE_GROUPS * (piece.channels + filters):
+        if self._has_groups and _intensity(piece) < _INTENSITY_BESIDE_GROUPS:
             return False
         return not _is_dense(piece) or (is_static(piece.sizes) and count(piece.sizes or ()) <= _FEW_PIXELS)
 
@@ -74,10 +76,14 @@ def _is_dense(piece: Convolution) -> bool:
 
 def _gain(piece: Convolution) -> Gain:
     taps, stride = piece.geometry["kernel_shape"][-1], piece.geometry["strides"][-1]
-    if piece.is_transposed:
-        return Gain.CLEAR if taps >= 2 * stride else Gain.LEVEL
     is_halving = (taps, stride) == (3, 2) and not _is_below(piece, _SHORTEST_STRIDED_SIDE)
-    return Gain.CLEAR if _is_dense(piece) or is_halving else Gain.LEVEL
+    if taps >= 2 * stride if piece.is_transposed else _is_dense(piece) or is_halving:
+        return Gain.CLEAR
+    return Gain.LEVEL if _intensity(piece) >= _LEAST_INTENSITY else Gain.NONE
+
+
+def _intensity(piece: Convolution) -> float:
+    return math.prod(piece.weights.shape) / (piece.channels + piece.weights.shape[1])
 
 
 def _is_below(piece: Convolution, side: int) -> bool:
@@ -96,7 +102,7 @@ def _objection(piece: Convolution) -> str | None:
     if channels < fewest or (channels * filters < fewest**2 and channels < _MANY_CHANNELS) or filters < 3:
         return "onnxruntime is as fast on so few channels"
     products = count(piece.sizes or ()) * channels * filters
-    if (is_static(piece.sizes) and products < _LEAST_WORK[piece.rank]) or _is_below(
+    if (is_static(piece.sizes) and products < _LEAST_WORK) or _is_below(
         piece, _SHORTEST_SIDE * max(dilations)
     ):
         return "onnxruntime is as fast on so few pixels"

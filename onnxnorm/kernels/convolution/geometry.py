@@ -20,9 +20,9 @@ from ...jit import (
 )
 from .schemes import MANY_POINTS, PLANS, Scheme
 
-BLOCK_TILES = 144  # they share one transform of the weights
+BLOCK_TILES = 112  # they share one transform of the weights
 MOST_TILES = 224  # for the direct sum, whose tiles are single pixels
-BLOCK_WIDTH = 64  # pixels, unless the image has no more rows
+BLOCK_WIDTH = 128  # pixels, unless the image has no more rows
 _MOST_PHASES = 16
 _FEWEST_TO_HALVE = 48  # tiles
 _WEIGHTS_COST = 4  # transforming them takes as long as so many more tiles,
