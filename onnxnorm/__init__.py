@@ -16,11 +16,14 @@ if TYPE_CHECKING:
     )
     from .bench import benchmark
     from .conversion import convert, restore
+    from .folders import convert_folder
     from .ops.authoring import add_node
     from .runtime.plugin import register
-    from .session import InferenceSession
+    from .session import InferenceSession, disable, enable, status
     from .support.errors import OnnxNormError
     from .verification import verify
+
+__version__ = "0.1.0"
 
 # Imported on first use: a program that only runs a converted model never pays for importing onnx.
 _HOMES = {
@@ -29,12 +32,16 @@ _HOMES = {
     "add_node": "ops.authoring",
     "benchmark": "bench",
     "convert": "conversion",
+    "convert_folder": "folders",
+    "disable": "session",
+    "enable": "session",
     "layer_norm": "arrays.functions",
     "layer_norm_grad": "arrays.functions",
     "reduce_dot": "arrays.functions",
     "reduce_dot_grad": "arrays.functions",
     "register": "runtime.plugin",
     "restore": "conversion",
+    "status": "session",
     "verify": "verification",
     "xw_plus_b": "arrays.functions",
     "xw_plus_b_grad": "arrays.functions",
@@ -45,12 +52,16 @@ __all__ = [
     "add_node",
     "benchmark",
     "convert",
+    "convert_folder",
+    "disable",
+    "enable",
     "layer_norm",
     "layer_norm_grad",
     "reduce_dot",
     "reduce_dot_grad",
     "register",
     "restore",
+    "status",
     "verify",
     "xw_plus_b",
     "xw_plus_b_grad",

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
+from typing import TypedDict
 
 from . import files
 from .converter import Report, rewrite
@@ -33,6 +34,17 @@ class Conversion(Report):
         return {**super().to_dict(), "verification": self.verification and self.verification.to_dict()}
 
 
+class Options(TypedDict, total=False):
+    skip_padding: bool
+    inputs: GivenInputs
+    dims: Mapping[str, int] | None
+    shapes: Mapping[str, Sequence[int]] | None
+    tolerance: float | None
+    only: Collection[str]
+    skip: Collection[str]
+    progress: Callable[[str], None] | None
+
+
 def convert(
     source: StrPath,
     destination: StrPath,
@@ -48,7 +60,7 @@ def convert(
     skip: Collection[str] = (),
     progress: Callable[[str], None] | None = None,
 ) -> Conversion:
-    """Writes `source` with our operators in place of its norms and linear layers.
+    """Writes `source` with our operators in place of the pieces that they speed up.
 
     `destination`, which may be `source`, is replaced only by a whole model that passed verification.
 

@@ -1,10 +1,11 @@
 import os
+import re
 
 import pytest
 
 import onnxnorm
 from onnxnorm.jit.targets import TARGETS, host_targets
-from onnxnorm.runtime import code_cache, compiled
+from onnxnorm.runtime import compiled
 from onnxnorm.runtime.compiled import use_target
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read as onnxruntime starts, which is later
@@ -15,15 +16,17 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # Not the user's own, and kept between runs, as compiling takes a while.
+    os.environ.setdefault("ONNXNORM_CACHE", str(config.rootpath / ".pytest_cache" / "onnxnorm"))
     if library := config.getoption("--library"):
         onnxnorm.register = lambda options: options.register_custom_ops_library(library)
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
-    """In CI a missing tool must not pass for success. Only the CPU is an excuse."""
+    """In CI a missing tool must not pass for success. Only the CPU or the system is an excuse."""
     report = yield
-    if report.skipped and os.environ.get("CI") and "this CPU" not in str(report.longrepr):
+    if report.skipped and os.environ.get("CI") and not re.search("this (CPU|system)", str(report.longrepr)):
         report.outcome, report.longrepr = "failed", f"skipped in CI: {report.longrepr}"
     return report
 
@@ -48,7 +51,7 @@ def emulated():
 def any_tiles(request, monkeypatch, tmp_path):
     """Like `target`, and with the micro-kernels of some that this machine cannot execute."""
     if request.param not in host_targets():
-        monkeypatch.setattr(code_cache, "_FOLDER", tmp_path)
+        monkeypatch.setenv("ONNXNORM_CACHE", str(tmp_path))
         for each in request.param.lineage:
             monkeypatch.setitem(TARGETS, each.name, each._replace(features=request.param.features))
     monkeypatch.setattr(compiled, "_chosen", request.param)

@@ -1,6 +1,7 @@
 """Threads for calls that have no session's pool. They last one loop, so a fork or an exit never meets one."""
 
 import os
+import sys
 from ctypes import Structure, c_int64, c_void_p
 from functools import cache
 
@@ -54,6 +55,22 @@ def _spread() -> int:
         return load(object_code(_SYMBOL, _program), _SYMBOL)
 
 
+def _start(handle: Pointer, function: Value, argument: Value) -> Value:
+    """Whether the thread runs."""
+    if sys.platform == "win32":
+        handle[0] = libc("CreateThread", ADDRESS, 0, 0, function, argument, 0, 0)
+        return Pointer(handle[0]).present
+    return libc("pthread_create", INT32, handle, 0, function, argument) == 0
+
+
+def _join(handle: Value) -> None:
+    if sys.platform == "win32":
+        libc("WaitForSingleObject", INT32, handle, -1)
+        libc("CloseHandle", INT32, handle)
+    else:
+        libc("pthread_join", INT32, handle, 0)
+
+
 def _program() -> Program:
     def work(address: Value) -> Pointer:
         shared, index = Record(_Loop, address), Variable(0)
@@ -71,11 +88,10 @@ def _program() -> Program:
         shared.task, shared.data, shared.count, shared.next[0] = task, data, count, 0
         worker = define(work, ADDRESS, ADDRESS)
         for _ in loop(minimum(threads, count) - 1):  # one that cannot start leaves its share to the others
-            status = libc("pthread_create", INT32, handles + started.value, 0, worker, shared.address)
-            started.value += (status == 0).to(INT64)
+            started.value += _start(handles + started.value, worker, shared.address).to(INT64)
         call(worker, ADDRESS, shared.address)
         for index in loop(started.value):
-            libc("pthread_join", INT32, handles[index], 0)
+            _join(handles[index])
         return Pointer(None)
 
     with Program(host_targets()[-1]) as program:

@@ -1,14 +1,12 @@
 """A model's load time and memory. They are measured in a new process, where no other session has left
 compiled kernels or freed memory to reuse."""
 
-import mmap
-import sys
 import time
 from collections.abc import Mapping
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import psutil
 
 from ..support.errors import OnnxNormError
 from ..trials.processes import ProcessError, in_new_process
@@ -18,8 +16,8 @@ from .contenders import Contender
 
 class Footprint(NamedTuple):
     load_ms: float
-    memory_mb: float | None
-    """How much the resident set has grown after loading and one run. Only Linux tells."""
+    memory_mb: float
+    """How much the resident set has grown after loading and one run."""
 
 
 def measure_footprint(contender: Contender, threads: int, feeds: Mapping[str, np.ndarray]) -> Footprint:
@@ -34,11 +32,8 @@ def _measure(contender: Contender, threads: int, feeds: Mapping[str, np.ndarray]
     session = Session(contender.path, contender.options(threads))
     load_ms = 1e3 * (time.perf_counter() - start)
     session.run(feeds)
-    memory = _resident_mb() - before if before else None
-    return Footprint(load_ms, memory)
+    return Footprint(load_ms, _resident_mb() - before)
 
 
 def _resident_mb() -> float:
-    if sys.platform != "linux":
-        return 0.0
-    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE / 1e6
+    return psutil.Process().memory_info().rss / 1e6

@@ -22,6 +22,7 @@ from ..trials.padding import blanked, padded, share_of_padding
 from ..trials.sessions import RunError, Session
 from .contenders import Contender, as_given, conversions, stock_int8
 from .footprint import measure_footprint
+from .machine import BUSY, Load
 from .profile import time_by_operator
 from .results import Benchmark, Interrupted, Result
 from .timing import race
@@ -77,7 +78,7 @@ def benchmark(
     if not all(isinstance(count, Integral) and 0 <= int(count) <= _MAX_THREADS for count in counts):
         raise OnnxNormError(f"thread counts must be from 0 to {_MAX_THREADS}, not {threads}")
 
-    report, progress = Benchmark(), progress or (lambda step: None)
+    report, progress = Benchmark(os.fspath(paths[0])), progress or (lambda step: None)
     arrays, sweep = read_inputs(inputs), list(product(_sweep(dims or {}, 0), _sweep(shapes or {}, 1)))
     try:
         with tempfile.TemporaryDirectory(prefix="onnxnorm-") as folder:
@@ -93,6 +94,11 @@ def benchmark(
                 step = partial(_announce, progress, f"Case {number} of {len(cases)}")
                 samples = _samples(contenders, arrays, padding, *sizes)
                 report.results += _measure(contenders, samples, count, budget, profile, step)
+                if (last := report.results[-1]).busy >= BUSY:
+                    report.notes.append(
+                        f"The machine is busy: other processes took {last.busy:.0%} of its cores while "
+                        f"{last.case} was timed, so those figures are not to be trusted."
+                    )
     except KeyboardInterrupt:
         raise Interrupted(report) from None
     return report
@@ -173,7 +179,9 @@ def _measure(
         _prepare(contender, sample, threads) for contender, sample in zip(contenders, samples, strict=True)
     ]
     errors = _errors(contenders, samples, calls)
+    load = Load()
     timings = race(dict(enumerate(calls)), budget, progress=lambda done: progress(f"timing, {done:.0%}"))
+    busy = load.share()
     del calls  # the sessions' memory
 
     results = []
@@ -199,6 +207,7 @@ def _measure(
             error=errors[index],
             load_ms=footprint.load_ms,
             memory_mb=footprint.memory_mb,
+            busy=busy,
             profile=time_by_operator(contender, threads, sample.feeds, runs) if profile else None,
         )
         results.append(result)

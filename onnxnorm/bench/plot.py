@@ -42,8 +42,9 @@ def plot_benchmark(benchmark: Benchmark, path: Path) -> None:
         ]
         for case in benchmark.cases
     }
-    title = f"{benchmark.cpu}, onnxruntime {benchmark.versions['onnxruntime']}"
-    plot_bars(groups, title, f"speed-up over {benchmark.results[0].model}, with its 95% interval", path)
+    plot_bars(
+        groups, benchmark.title, f"speed-up over {benchmark.results[0].model}, with its 95% interval", path
+    )
 
 
 def plot_bars(groups: Mapping[str, Sequence[Bar]], title: str, label: str, path: Path) -> None:
@@ -68,7 +69,8 @@ def plot_bars(groups: Mapping[str, Sequence[Bar]], title: str, label: str, path:
             row += 1
         axes.axvline(1, color="#c8c8c8", linewidth=0.8, zorder=0)
         axes.set_yticks(centres, [fill(printable(name), 34) for name in groups])
-        axes.set(xlabel=printable(label), xlim=(0, 1.25 * max(bar.speedup.high for bar in bars)), title=title)
+        axes.set(xlabel=printable(label), xlim=(0, 1.25 * max(bar.speedup.high for bar in bars)))
+        figure.suptitle(fill(printable(title), 85))
         axes.set_ylim(row - 1, -1)
         axes.spines[["top", "right"]].set_visible(False)
         keys = [Patch(color=colour) for colour in colours.values()]

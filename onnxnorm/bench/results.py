@@ -1,7 +1,9 @@
 """What a benchmark measured."""
 
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 
+from ..runtime.compiled import target
 from .machine import cpu_name, versions
 
 
@@ -27,7 +29,9 @@ class Result:
     error: float | None
     """Relative L2, against the baseline. None where the outputs cannot be compared."""
     load_ms: float
-    memory_mb: float | None
+    memory_mb: float
+    busy: float
+    """The share of the cores that other processes took while it was timed."""
     profile: dict[str, float] | None
     """Milliseconds per run by operator type, the largest first."""
 
@@ -43,12 +47,21 @@ class Result:
 
 @dataclass
 class Benchmark:
+    model: str = ""
+    """The path of the first model, as it was given."""
     results: list[Result] = field(default_factory=list)
     defaults: dict[str, int] = field(default_factory=dict)
     """The dimensions that were left open, and the sizes that they got."""
     notes: list[str] = field(default_factory=list)
     cpu: str = field(default_factory=cpu_name)
+    target: str = field(default_factory=lambda: target().name)
+    """The CPU target of our kernels."""
     versions: dict[str, str] = field(default_factory=versions)
+
+    @property
+    def title(self) -> str:
+        runtime = f"onnxruntime {self.versions['onnxruntime']}"
+        return f"{Path(self.model).name} on {self.cpu} (target {self.target}), {runtime}"
 
     @property
     def cases(self) -> list[list[Result]]:

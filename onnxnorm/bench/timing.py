@@ -49,7 +49,8 @@ class Timing:
 
     @property
     def median(self) -> float:
-        return statistics.median(self.calls)
+        """Of the rounds' medians, so that a slow spell weighs the same for every contender."""
+        return statistics.median(map(statistics.median, self.rounds))
 
     @property
     def p95(self) -> float:
@@ -62,13 +63,14 @@ class Timing:
         return 1 / statistics.fmean(self.calls)
 
     def speedup_over(self, baseline: "Timing") -> Ratio:
-        """The median of the rounds' ratios, with the interval of the sign test."""
+        """The ratio of the medians. Its interval also covers the sign test's, for the rounds' own ratios."""
         pairs = zip(baseline.rounds, self.rounds, strict=True)
         ratios = sorted(statistics.median(theirs) / statistics.median(ours) for theirs, ours in pairs)
         count = len(ratios)
         tails = accumulate(math.comb(count, k) / 2**count for k in range(count))
         trimmed = max(sum(tail <= 0.025 for tail in tails) - 1, 0)
-        return Ratio(statistics.median(ratios), ratios[trimmed], ratios[-1 - trimmed])
+        value = baseline.median / self.median
+        return Ratio(value, min(ratios[trimmed], value), max(ratios[-1 - trimmed], value))
 
 
 def race(

@@ -86,7 +86,7 @@ def bench(
 
 
 def _show(report: "Benchmark") -> None:
-    say(f"{report.cpu}, onnxruntime {report.versions['onnxruntime']}", "dim")
+    say(report.title, "dim")
     if report.defaults:
         sizes = ", ".join(f"{name}={size}" for name, size in report.defaults.items())
         say(f"Default sizes, which --dim changes: {sizes}")
@@ -114,7 +114,7 @@ def _row(result: "Result") -> list[str]:
         f"{result.speedup:.2f}x",
         *(("baseline", "") if result.baseline else (f"{low:.2f}-{high:.2f}", error)),
         f"{result.load_ms:,.0f}",
-        "n/a" if result.memory_mb is None else f"{result.memory_mb:,.0f}",
+        f"{result.memory_mb:,.0f}",
     ]
 
 

@@ -1,16 +1,19 @@
 """The commands `convert`, `verify` and `restore`."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Exit, Option
 
+from ..support.errors import OnnxNormError
+from ..support.text import in_bytes
 from . import options
-from .console import progress_line, say, tabulate, write_json
+from .console import complain, progress_line, say, tabulate, write_json
 
 if TYPE_CHECKING:
+    from ..conversion import Conversion
     from ..converter import Refusal
     from ..converter.report import Skipping
 
@@ -19,8 +22,8 @@ Model = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file.")]
 
 
 def convert(
-    model: Model,
-    output: options.OutputFile,
+    model: Annotated[Path, Argument(metavar="MODEL", help="An ONNX file, or an exported model's folder.")],
+    output: Annotated[Path, Option("-o", "--output", metavar="PATH", help="Where to write the result.")],
     precision: Annotated[
         Literal["full", "fast", "int8"],
         Option(help="fast multiplies in 16 bits, for a small error; int8 in 8, for a larger one."),
@@ -41,14 +44,12 @@ def convert(
     json: options.Json = False,
 ) -> None:
     """Replace a model's norms, linear layers, attention and convolutions with fast operators."""
-    from .. import conversion, files
+    from .. import conversion, folders
+    from ..ops.outline import size_on_disk
 
+    is_folder = model.is_dir()
     with progress_line() as progress:
-        report = conversion.convert(
-            model,
-            output,
-            precision,
-            verify,
+        chosen = conversion.Options(
             skip_padding=skip_padding,
             inputs=inputs,
             dims=options.assignments("--dim", dim, options.size),
@@ -58,18 +59,42 @@ def convert(
             skip=_names(skip),
             progress=progress,
         )
+        # Beforehand, as the result may take the source's place.
+        sizes = {
+            path: size_on_disk(path) for path in (model.rglob("*.[oO][nN][nN][xX]") if is_folder else [model])
+        }
+        if is_folder:
+            outcomes = folders.convert_folder(model, output, precision, verify, **chosen)
+        else:
+            outcomes = {"": conversion.convert(model, output, precision, verify, **chosen)}
+    failures = {name: it for name, it in outcomes.items() if isinstance(it, OnnxNormError)}
+    reports = {name: it for name, it in outcomes.items() if not isinstance(it, OnnxNormError)}
     if json:
-        write_json(report.to_dict())
-        return
+        data = {name: it.to_dict() for name, it in reports.items()} | {
+            name: {"error": str(it)} for name, it in failures.items()
+        }
+        write_json(data if is_folder else data[""])
+    for name, report in () if json else reports.items():
+        if name:
+            say(name, "bold")
+        _show(report, precision, skip_padding, explain)
+        _show_files(output / name, sizes[model / name])
+    for name, error in failures.items():
+        complain(f"{name} stays as it is: {error}")
+    if failures:
+        raise Exit(1)
 
+
+def _show(report: "Conversion", precision: str, skip_padding: bool, explain: bool) -> None:
     if report.counts:
         tabulate(("replaced", "count"), report.counts.items())
     else:
         say("Nothing was replaced.")
-    for narrow, bits in (("int8", 8), ("fast", 16)) if precision != "full" else ():
-        layers = sum((each.kind, each.precision) == ("linear", narrow) for each in report.replacements)
-        if layers or narrow == precision:
-            say(f"{layers} of the {report.counts.get('linear', 0)} linear layers multiply in {bits} bits.")
+    for kind, what in (("linear", "linear layers"), ("conv", "convolutions")) if precision != "full" else ():
+        found = Counter(each.precision for each in report.replacements if each.kind == kind)
+        for narrow, bits in (("int8", 8), ("fast", 16)):
+            if found[narrow] or (found and (narrow, kind) == (precision, "linear")):
+                say(f"{found[narrow]} of the {found.total()} {what} multiply in {bits} bits.")
     for line in _on_skipping(report.skipping, skip_padding):
         say(line)
     if explain:
@@ -82,7 +107,13 @@ def convert(
     if report.outlook:
         say(report.outlook)
     say(report.verification or "The result was not checked (--no-verify).")
-    say(f"Wrote {output}.")
+
+
+def _show_files(output: Path, before: int) -> None:
+    from .. import files
+    from ..ops.outline import size_on_disk
+
+    say(f"Wrote {output}: {in_bytes(size_on_disk(output))}, from {in_bytes(before)}.")
     for file in files.other_data_files(output):
         say(f"{file} belongs to an earlier result. Delete it unless you kept a copy of that.")
 

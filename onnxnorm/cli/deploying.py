@@ -1,10 +1,12 @@
-"""The commands `build-library` and `info`."""
+"""The commands `build-library`, `cache` and `info`."""
 
 from typing import Annotated, Literal
 
 from typer import Option
 
-from .console import progress_line, say
+from ..support.errors import OnnxNormError
+from ..support.text import in_bytes
+from .console import progress_line, say, tabulate
 from .options import OutputFile
 
 
@@ -21,6 +23,27 @@ def build_library(
         progress("Compiling")
         build(output, target)
     say(f"Wrote {output}.")
+
+
+def cache(clear: Annotated[bool, Option("--clear", help="Remove all its entries.")] = False) -> None:
+    """Show the cache of converted models and machine code."""
+    from ..support.cache import SHELVES, key_of, remove, root
+
+    say(root())
+    rows = []
+    for shelf in SHELVES:
+        if clear:
+            shelf.trim(0)
+        sizes = [entry.size for entry in shelf.entries()]
+        rows.append((shelf.name, len(sizes), in_bytes(sum(sizes)), in_bytes(shelf.limit)))
+    tabulate(("", "entries", "size", "limit"), rows)
+    for shelf in SHELVES:
+        try:
+            remove(shelf.draft(key_of()))
+        except OSError as error:
+            say(f"{shelf.name} takes no new entries: {error}", "yellow")
+    if clear and any(entries for _, entries, *_ in rows):
+        raise OnnxNormError("some entries could not be removed")
 
 
 def info() -> None:

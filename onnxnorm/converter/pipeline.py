@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from ..ops.bodies import define
 from ..ops.graphs import all_nodes, subgraphs
-from ..ops.schema import PRECISIONS
+from ..ops.schema import check_precision
 from ..ops.skipping import blanked_outputs, compute_all_rows, skips_rows
 from ..support.errors import OnnxNormError
 from .accounts import left_over, outlook
@@ -47,8 +47,7 @@ def rewrite(
     is told each stage as it begins. Weights are packed when they are read, so
     the model's external data must stay in place until it has been saved.
     """
-    if precision not in PRECISIONS:
-        raise OnnxNormError(f"precision is {precision!r}, expected one of {', '.join(PRECISIONS)}")
+    check_precision(precision)
     check_nesting(model)
     options = _Options(precision, _names(only), _names(skip), _names(wide))
     known = {*SELECTORS, *map(label, all_nodes(model))}

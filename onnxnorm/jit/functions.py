@@ -144,6 +144,7 @@ def _declare(
     function = ir.Function(module, signature, name if exported else module.get_unique_name(name.strip("<>")))
     function.linkage = "" if exported else "internal"
     function.attributes.add("noinline")
+    function.attributes.add("nounwind")  # Windows' unwinding tables cannot be linked at just any address
     return function
 
 

@@ -40,6 +40,10 @@ class Pointer:
     def present(self) -> Value:
         return self.address != Pointer(None).address
 
+    def misalignment(self, alignment: int) -> Value:
+        """The bytes since the last multiple of a power of two."""
+        return Value(builder().ptrtoint(self.address.node, INT64.llvm)) & alignment - 1
+
     def view(self, dtype: DType) -> Pointer:
         return Pointer(self.address, dtype)
 
@@ -94,7 +98,7 @@ class Pointer:
         """
         vector, address = self._as_stored(vector), self.address.node
         alignment = min(CACHE_LINE, vector.lanes * self.dtype.size)
-        aligned = wanted & (Value(builder().ptrtoint(address, INT64.llvm)) % alignment == 0)
+        aligned = wanted & (self.misalignment(alignment) == 0)
         with builder().if_else(aligned.node) as (streaming, cached):
             with streaming:
                 hint = current_program().module.add_metadata([INT32.llvm(1)])

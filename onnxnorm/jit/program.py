@@ -22,8 +22,11 @@ _frame: ContextVar[Frame] = ContextVar("frame")
 class Program:
     """The functions and constants defined inside `with Program(target):`."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, triple: str = "") -> None:
+        """By default it is for this system, or for Linux on another architecture."""
+        is_native = target.architecture == host_architecture()
         self.target = target
+        self.triple = triple or (host_triple() if is_native else f"{target.architecture}-unknown-linux-gnu")
         self.module = ir.Module()
         self.subroutines: dict[Hashable, Any] = {}
 
@@ -43,7 +46,7 @@ class Program:
         return machine.emit_assembly(module)
 
     def _optimised(self) -> tuple[llvm.ModuleRef, llvm.TargetMachine]:
-        machine = _machine(self.target)
+        machine = _machine(self.target, self.triple)
         self.module.triple, self.module.data_layout = machine.triple, str(machine.target_data)
         module = llvm.parse_assembly(str(self.module), llvm.create_context())
         module.verify()
@@ -57,12 +60,10 @@ class Program:
         return module, machine
 
 
-def _machine(target: Target) -> llvm.TargetMachine:
+def _machine(target: Target, triple: str) -> llvm.TargetMachine:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     llvm.initialize_native_asmparser()
-    native = target.architecture == host_architecture()
-    triple = host_triple() if native else f"{target.architecture}-unknown-linux-gnu"
     # Without that hint LLVM splits most of AVX-VNNI's dot products back into two instructions.
     tuning = ["fast-dpwssd"] if target.architecture == "x86_64" else []
     features = ",".join(f"+{feature}" for feature in (*target.features, *tuning))

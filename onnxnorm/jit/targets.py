@@ -27,7 +27,7 @@ class Target(NamedTuple):
 
 
 HWCAP, HWCAP_DOTPROD = 16, 1 << 20
-"""Linux lists the dot-product instructions in its auxiliary vector. All of Apple's CPUs have them."""
+"""Linux lists the dot-product instructions in its auxiliary vector. Other systems' CPUs have them."""
 _AVX2 = ("avx2", "fma", "f16c", "bmi2")
 _AVX512 = (*_AVX2, "avx512f", "avx512vl", "avx512bw", "avx512dq")
 
@@ -60,12 +60,10 @@ def host_architecture() -> str:
 @cache
 def host_targets() -> tuple[Target, ...]:
     """The targets that this machine can execute, best first."""
-    if "windows" in host_triple():  # the code calls the C library by its POSIX names
-        return ()
     # Every aarch64 CPU has NEON, though LLVM does not list it on all systems.
     present = {"neon"} | {name for name, has in llvm.get_host_cpu_features().items() if has}
     if host_architecture() == "aarch64" and (
-        sys.platform == "darwin" or ctypes.CDLL(None).getauxval(HWCAP) & HWCAP_DOTPROD
+        sys.platform != "linux" or ctypes.CDLL(None).getauxval(HWCAP) & HWCAP_DOTPROD
     ):
         present.add("dotprod")
     return tuple(

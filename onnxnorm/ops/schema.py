@@ -6,6 +6,7 @@ from enum import Enum, auto
 from importlib import import_module
 from typing import NamedTuple, TypeAlias
 
+from ..support.errors import OnnxNormError
 from .formats import FORMATS, INT8, INT15, PANELS, Format
 
 DOMAIN = "ai.onnx.contrib"
@@ -104,6 +105,11 @@ class Operator:
     def with_defaults(self, given: Mapping[str, Setting]) -> dict[str, Setting]:
         """Every attribute's value: the given one, else its default."""
         return {attribute.name: given.get(attribute.name, attribute.default) for attribute in self.attributes}
+
+
+def check_precision(precision: str) -> None:
+    if precision not in PRECISIONS:
+        raise OnnxNormError(f"precision is {precision!r}, expected one of {', '.join(PRECISIONS)}")
 
 
 def arithmetic_dtype(dtype: str) -> str:

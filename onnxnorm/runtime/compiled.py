@@ -22,7 +22,7 @@ def target() -> Target:
 def _best_target() -> Target:
     with no_fork:
         if not host_targets():
-            raise OnnxNormError("the native kernels need Linux or macOS on x86-64 or aarch64")
+            raise OnnxNormError("the native kernels need an x86-64 or aarch64 CPU")
         return host_targets()[0]
 
 

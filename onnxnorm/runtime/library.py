@@ -52,8 +52,9 @@ def _compile(targets: list[Target]) -> list[bytes]:
 def _linker(architecture: str) -> list[str]:
     native, triple = architecture == host_architecture(), f"{architecture}-linux-gnu"
     compiler = "cc" if native else f"{triple}-gcc"
-    if shutil.which(compiler):
+    if shutil.which(compiler) and sys.platform != "win32":
         return [compiler]
     if find_spec("ziglang"):
         return [sys.executable, "-m", "ziglang", "cc", *([] if native else ["-target", triple])]
-    raise OnnxNormError(f"no linker for {architecture}: install {compiler}, or run `pip install ziglang`")
+    other = "" if sys.platform == "win32" else f"install {compiler}, or "
+    raise OnnxNormError(f"no linker for {architecture}: {other}run `pip install ziglang`")

@@ -149,16 +149,30 @@ class Node:
         block = self._heap(lift(count) * dtype.size)
         with when(block.present):
             yield block.view(dtype)
-            libc("free", None, block)
+            _free(block)
 
     def require_memory(self) -> None:
         self.require(self._refused.value == 0, "no memory for {} bytes of scratch space", self._refused.value)
 
     def _heap(self, size: Value) -> Pointer:
-        block = Pointer(libc("aligned_alloc", ADDRESS, CACHE_LINE, round_up(size, CACHE_LINE)))
+        block = Pointer(_on_cache_line(size))
         with when(~block.present, rarely=True):
             self._refused.value = size
         return block
+
+
+@subroutine
+def _on_cache_line(size: Value) -> Value:
+    """Whole lines, after a word that holds what `malloc` gave. Windows has no `aligned_alloc`."""
+    given = Pointer(libc("malloc", ADDRESS, round_up(size, CACHE_LINE) + CACHE_LINE))
+    start = given.unless_null(CACHE_LINE - given.misalignment(CACHE_LINE))
+    with when(given.present):
+        start.view(ADDRESS)[-1] = given.address
+    return start.address
+
+
+def _free(block: Pointer) -> None:
+    libc("free", None, block.view(ADDRESS)[-1])
 
 
 @subroutine
@@ -190,7 +204,7 @@ def define_operator(variant: Variant, body: Callable[[Node], object]) -> None:
             with when(Pointer(header.destination).present & (failed == 0)):
                 libc("memcpy", ADDRESS, header.destination, block + CACHE_LINE, header.size)
             record.scratch = header.previous
-            libc("free", None, block)
+            _free(block)
         return failed
 
     define(compute_and_free, INT64, ADDRESS, exported_as=variant.symbol)

@@ -1,9 +1,8 @@
-"""Hands the operators to onnxruntime-extensions, and that library to sessions."""
+"""Hands the operators to onnxruntime-extensions, or else to a relay, and that library to sessions."""
 
 import ctypes
 import sys
 import traceback
-import warnings
 from functools import cache, partial
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
@@ -19,13 +18,15 @@ from ..support.forking import no_fork
 from .code_cache import object_code
 from .compiled import address_of, target
 from .custom_op import OPERATORS_SYMBOL, define_custom_ops
+from .relay import relay_for
 from .signatures import FORMS, SIGNATURES
 
+_ENTRY_POINT = "AddExternalCustomOp"
 _registered: WeakSet[onnxruntime.SessionOptions] = WeakSet()
 
 
 def register(session_options: onnxruntime.SessionOptions) -> None:
-    """Gives sessions made with these options onnxnorm's operators, and all those of onnxruntime-extensions.
+    """Gives sessions made with these options onnxnorm's operators, and any of onnxruntime-extensions.
 
     It takes the place of `register_custom_ops_library(get_library_path())`, and may be called again.
     """
@@ -38,8 +39,7 @@ def add_library(session_options: onnxruntime.SessionOptions) -> None:
     """`register`, but an `@onnx_op` takes the place of an operator of ours with its name."""
     with no_fork:
         if not is_registered(session_options):
-            _install()
-            session_options.register_custom_ops_library(_extensions_library())
+            session_options.register_custom_ops_library(_library())
             _registered.add(session_options)
 
 
@@ -53,44 +53,39 @@ def name_clashes() -> list[str]:
 
 
 def describe() -> dict[str, str]:
-    obstacle = _install()
-    return {
-        "CPU target": target().name if host_targets() else "none",
-        "native kernels": f"not active: {obstacle}" if obstacle else "active",
-    }
+    with no_fork:
+        way = "onnxruntime-extensions" if _library() == _extensions_library() else "onnxnorm's own library"
+    return {"CPU target": target().name, "native kernels": "active", "registered by": way}
 
 
 @cache
-def _extensions_library() -> str:
+def _extensions_library() -> str | None:
     """Found without importing the package, which would import torch and transformers if they are there."""
     package = find_spec("onnxruntime_extensions")
     library = package and PathFinder.find_spec("_extensions_pydll", package.submodule_search_locations)
-    if not library or not library.origin:
-        raise ModuleNotFoundError("onnxnorm needs the package onnxruntime-extensions")
-    return library.origin
+    return library.origin if library else None
 
 
 @cache
-def _install() -> str | None:
-    """Adds the operators, once for the process, or says what stands in the way."""
-    add = getattr(ctypes.CDLL(_extensions_library()), "AddExternalCustomOp", None)
-    if add is None or not host_targets():
-        obstacle = (
-            "this CPU has no target" if add else "onnxruntime-extensions takes no operators on this platform"
-        )
-        warnings.warn(f"{obstacle}: converted models run on standard operators, at stock speed", stacklevel=3)
-        return obstacle
-    code = object_code(f"plugin_{host_targets()[-1].name}", _glue)
+def _library() -> str:
+    """The path of one that registers our operators."""
+    operators, extensions = _operators(), _extensions_library()
+    if not extensions or not (add := getattr(ctypes.CDLL(extensions), _ENTRY_POINT, None)):
+        return relay_for(operators, extensions)
+    for operator in operators:
+        add(ctypes.c_void_p(operator))
+    return extensions
+
+
+def _operators() -> list[int]:
+    code = object_code(f"plugin_{target().architecture}", _glue)
     callbacks = {"resolve": _resolve, "rename": _rename}
     address = load(
         code,
         OPERATORS_SYMBOL,
         **{name: ctypes.cast(f, ctypes.c_void_p).value or 0 for name, f in callbacks.items()},
     )
-    operators = ctypes.CFUNCTYPE(ctypes.POINTER(ctypes.c_void_p))(address)()
-    for operator in operators[: len(SIGNATURES)]:
-        add(ctypes.c_void_p(operator))
-    return None
+    return ctypes.CFUNCTYPE(ctypes.POINTER(ctypes.c_void_p))(address)()[: len(SIGNATURES)]
 
 
 def _glue() -> Program:

@@ -1,5 +1,6 @@
-"""A drop-in for `onnxruntime.InferenceSession`."""
+"""Opening sessions on our kernels: a class that stands in for onnxruntime's, and a switch for all others."""
 
-from .drop_in import InferenceSession
+from .entries import InferenceSession, disable, enable
+from .standing import Status, status
 
-__all__ = ["InferenceSession"]
+__all__ = ["InferenceSession", "Status", "disable", "enable", "status"]

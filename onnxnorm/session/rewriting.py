@@ -1,44 +1,51 @@
-"""Converts or restores a model for a session. Only a session that needs this imports it, and with it onnx."""
+"""Converts or restores a model for a session. Only a process that needs this imports it, and with it onnx."""
 
-import shutil
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
 import onnx
-import onnxruntime as ort
+import onnx_ir as ir
 
 from .. import files
+from ..conversion import convert
 from ..converter import rewrite
 from ..ops.bodies import define, inline
+from ..ops.outline import Source
+from ..support.cache import remove
 from ..support.errors import OnnxNormError, explained
-from .options import setting, supplied
-from .sniffing import Source
+from .conversions import Request, Settings
 
 
-def rewritten(source: Source, options: ort.SessionOptions, convert: bool, cleanup: ExitStack) -> Source:
-    """The model converted or restored: as bytes or, if it has external data, as a file until `cleanup`."""
+def convert_for_session(request: Request, settings: Settings, destination: Path) -> str:
+    """Says how the result was verified. If nothing changes there is none."""
+    with tempfile.TemporaryDirectory(prefix="onnxnorm-") as scratch, explained("it"):
+        source = request.source
+        if isinstance(source, bytes) or request.data_folder:
+            source = str(files.write_scratch(_load(request), Path(scratch)))
+        if not rewrite(
+            files.load(source), precision=settings.precision, skip_padding=settings.skip_padding
+        ).changed:
+            return ""
+        result = Path(scratch, "converted.onnx") if request.in_one_file else destination
+        report = convert(source, result, settings.precision, skip_padding=settings.skip_padding)
+        assert report.verification is not None
+        if report.verification.scope == "nothing":
+            raise OnnxNormError(f"its conversion cannot be verified, as {report.verification.reason}")
+        if request.in_one_file:
+            destination.write_bytes(_serialised(files.load(result)))
+    return str(report.verification)
+
+
+def restored(request: Request, cleanup: ExitStack) -> Source:
+    """As bytes or, if it has external data, as a file until `cleanup`."""
     with explained("it"):
-        data_folder = setting(options, "model_external_initializers_file_folder_path")
-        if isinstance(source, str):
-            model = files.load(source, data_folder)
-        else:
-            model = files.parse(source, "the model", [Path(data_folder)])
-        tensors = {name for graph in model.graphs() for name in graph.initializers}
-        if name := supplied(options, tensors, files.data_locations(model)):
-            raise OnnxNormError(f"the options supply {name!r} in place of what the model stores")
-        if not (rewrite(model).changed if convert else inline(model)):
-            return source
-        # With either option, onnxruntime would look for a temporary data file where it is not.
-        files_will_do = not (data_folder or options.optimized_model_filepath)
-        if files.fits_one_file(model) and not (files_will_do and files.data_files(model)):
-            return files.to_proto(model).SerializeToString()
-        if not files_will_do:
-            raise OnnxNormError("with these options, a model over 2 GB needs `onnxnorm convert` first")
+        inline(model := _load(request))
+        if request.in_one_file or (files.fits_one_file(model) and not files.data_files(model)):
+            return _serialised(model)
         # Not a TemporaryDirectory, which a forked child would remove as it exits.
-        folder = tempfile.mkdtemp(prefix="onnxnorm-")
-        cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
-        return str(files.write_scratch(model, Path(folder)))
+        cleanup.callback(remove, folder := Path(tempfile.mkdtemp(prefix="onnxnorm-")))
+        return str(files.write_scratch(model, folder))
 
 
 def put_bodies_back(path: str) -> None:
@@ -46,3 +53,15 @@ def put_bodies_back(path: str) -> None:
     model = files.from_proto(onnx.load(path, "protobuf", load_external_data=False))
     define(model)
     onnx.save(files.to_proto(model), path, "protobuf")
+
+
+def _load(request: Request) -> ir.Model:
+    if isinstance(request.source, str):
+        return files.load(request.source, request.data_folder)
+    return files.parse(request.source, "the model", [request.folder])
+
+
+def _serialised(model: ir.Model) -> bytes:
+    if not files.fits_one_file(model):
+        raise OnnxNormError("with these options, a model over 2 GB must be converted or restored beforehand")
+    return files.to_proto(model).SerializeToString()

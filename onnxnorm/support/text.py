@@ -12,3 +12,8 @@ def significant(number: float) -> str:
     """Three significant digits, or more for a large number, and never an exponent."""
     decimals = 2 - math.floor(math.log10(abs(number))) if number else 0
     return f"{number:,.{max(decimals, 0)}f}"
+
+
+def in_bytes(size: float) -> str:
+    power = sum(size >= 999.5 * 1000**each for each in range(3))
+    return f"{significant(size / 1000**power)} {'kMG'[power - 1]}B" if power else f"{size:.0f} bytes"

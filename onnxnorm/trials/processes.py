@@ -24,13 +24,25 @@ class ProcessError(OnnxNormError):
 
 
 def in_new_process(function: Callable[P, R], *arguments: P.args, **keywords: P.kwargs) -> R:
+    if getattr(sys, "frozen", False) or not sys.executable:  # it would start the application again
+        raise ProcessError(1, "this program has no Python interpreter to start")
     command = [sys.executable, "-P", "-c", _CHILD, os.fspath(Path(__file__).parents[2])]
-    child = subprocess.run(command, input=pickle.dumps((function, arguments, keywords)), capture_output=True)
+    child = subprocess.run(
+        command, input=pickle.dumps((function, arguments, keywords)), capture_output=True, env=_environment()
+    )
     if child.returncode:
         raise ProcessError(
             child.returncode, child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         )
     return pickle.loads(child.stdout)
+
+
+def _environment() -> dict[str, str]:
+    """It finds modules where this process does. Its sessions are not the user's, so it reports none."""
+    return os.environ | {
+        "PYTHONPATH": os.pathsep.join(map(str, filter(None, sys.path))),
+        "ORT_DISABLE_TELEMETRY": "1",
+    }
 
 
 def _answer() -> None:

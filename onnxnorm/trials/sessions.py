@@ -49,14 +49,16 @@ def session_options(*, optimize: bool = True, threads: int = 0, plugin: bool = T
     return options
 
 
+class _AsGiven(ort.InferenceSession):
+    opens_as_given = True  # so that `enable` does not change what is compared
+
+
 class Session:
     """A session on the CPU that takes and gives NumPy arrays, of bfloat16 too."""
 
     def __init__(self, path: str | os.PathLike[str], options: ort.SessionOptions) -> None:
         with run_errors():
-            self.native = ort.InferenceSession(
-                os.fspath(path), options, ["CPUExecutionProvider"], enable_fallback=False
-            )
+            self.native = _AsGiven(os.fspath(path), options, ["CPUExecutionProvider"], enable_fallback=False)
         outputs = self.native.get_outputs()
         self._names = [output.name for output in outputs]
         self._has_bfloat16 = any(port.type == _BFLOAT16 for port in (*self.native.get_inputs(), *outputs))

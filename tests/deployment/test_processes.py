@@ -8,6 +8,9 @@ from pathlib import Path
 import pytest
 
 SAMPLE = Path(__file__).parents[2] / "models/encoder.onnx"
+needs_extensions = pytest.mark.skipif(
+    sys.version_info >= (3, 14), reason="this system has no onnxruntime-extensions"
+)
 PRELUDE = """
 import numpy as np, onnxruntime as ort, onnxnorm, harness
 
@@ -76,9 +79,12 @@ def test_python_is_not_entered_during_a_run(run):
     assert run(script) == "True []"
 
 
-def test_beside_the_operators_of_extensions_and_of_the_user(run):
+@needs_extensions
+@pytest.mark.parametrize("entry_point", ["AddExternalCustomOp", "Absent"])  # as it is on Windows
+def test_beside_the_operators_of_extensions_and_of_the_user(run, entry_point):
     script = """
-        import onnx
+        import onnx, onnxnorm.runtime.plugin
+        onnxnorm.runtime.plugin._ENTRY_POINT = "ENTRY"
         sys.modules["torch"] = sys.modules["transformers"] = None  # slow to import, and not needed
         from onnxruntime_extensions import PyCustomOpDef, onnx_op
 
@@ -96,7 +102,7 @@ def test_beside_the_operators_of_extensions_and_of_the_user(run):
         session = harness.open_session(mixed, lambda options: [onnxnorm.register(options) for _ in range(2)])
         print(*session.run(None, {"x": np.float32([1, 3]), "word": np.array(["hi"])}))
     """
-    assert run(script) == "[-0.5  0.5] ['HI']"
+    assert run(script.replace('ENTRY"', f'{entry_point}"')) == "[-0.5  0.5] ['HI']"
 
 
 UNCONVERTED = """
@@ -114,9 +120,10 @@ UNCONVERTED = """
 
         sys.modules["torch"] = sys.modules["transformers"] = None
         import onnxruntime_extensions as extensions
-""".replace("SAMPLE", str(SAMPLE))
+""".replace("SAMPLE", SAMPLE.as_posix())
 
 
+@needs_extensions
 def test_options_that_already_hold_extensions(run):
     script = """
         for _ in range(2):  # before that library has our operators, and after
@@ -127,6 +134,7 @@ def test_options_that_already_hold_extensions(run):
     assert run(UNCONVERTED + script).split() == ["1", "0", "0", "0"]
 
 
+@needs_extensions
 def test_an_onnx_op_with_the_name_of_one_of_ours(run, tmp_path):
     script = f"""
         onnxnorm.convert(path, converted := {str(tmp_path / "fast.onnx")!r})
@@ -204,15 +212,9 @@ def test_memory_stays_flat(run):
     assert int(run(script)) < 1024  # kB
 
 
-def test_without_the_entry_point_bodies_run_and_one_message_says_so(run):
+def test_without_extensions_our_own_library_registers_the_kernels(run):
     script = """
-        import ctypes, warnings
-        from onnxnorm.runtime import plugin
-
-        model, feeds = harness.build("LayerNorm", x, outputs=["Y"])
-        plugin.ctypes = type("Windows", (), {"CDLL": staticmethod(lambda path: object())})
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            print(is_right(), is_right(), len(caught), plugin.describe()["native kernels"][:10])
+        sys.modules["onnxruntime_extensions"] = None
+        print(is_right(), is_right(), onnxnorm.runtime.plugin.describe()["registered by"])
     """
-    assert run(script) == "True True 1 not active"
+    assert run(script) == "True True onnxnorm's own library"

@@ -12,7 +12,7 @@ import pytest
 from small_models import FEEDS, assert_computes, block, contents, op_types, result, write
 
 import onnxnorm
-from onnxnorm.session.sniffing import is_converted
+from onnxnorm.ops.outline import outline_of
 
 CPU = ["CPUExecutionProvider"]
 OURS = ["XWPlusB", "LayerNorm", "XWPlusB"]
@@ -165,8 +165,9 @@ def test_errors_are_onnxruntimes_with_our_explanation(tmp_path):
 def test_a_converted_model_is_told_by_its_nodes_or_functions(converted):
     content, model = converted.read_bytes(), onnx.load(converted)
     del model.functions[:]
-    assert is_converted(content) and is_converted(model.SerializeToString())
+    outlines = outline_of(content), outline_of(model.SerializeToString())
+    assert [(it.nodes, it.has_bodies) for it in outlines] == [(3, True), (3, False)]
     model = block()
     model.doc_string = "ai.onnx.contrib LayerNorm"
     for other in (model.SerializeToString(), b"", bytes(100), b"\xff" * 100, content[:20]):
-        assert not is_converted(other)
+        assert not outline_of(other).nodes
