@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Unpack
@@ -13,6 +12,7 @@ from .files import StrPath
 from .ops.outline import outline_of
 from .ops.schema import check_precision
 from .support.errors import OnnxNormError
+from .support.scratch import scratch_folder
 from .trials.inputs import Interface, read_inputs
 
 
@@ -86,8 +86,8 @@ def _for(model: Path, options: Options) -> Options:
 def _copy(source: Path, destination: Path, stores: set[Path]) -> None:
     """A link that leads elsewhere stays a link, so that a copy holds no file that the folder only named."""
     destination.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".onnxnorm-", dir=destination.parent) as scratch:
-        draft = Path(scratch, "copy")
+    with scratch_folder(destination.parent) as scratch:
+        draft = scratch / "copy"
         if source.is_file() and any(map(source.resolve().is_relative_to, stores)):
             shutil.copy(source, draft)
         elif source.is_symlink():

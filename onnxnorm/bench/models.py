@@ -2,7 +2,6 @@
 
 import math
 import os
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -15,6 +14,7 @@ import numpy as np
 
 from ..files import StrPath
 from ..support.errors import OnnxNormError
+from ..support.scratch import scratch_folder
 from ..trials.comparison import Judge
 from ..trials.guesses import Scale
 from ..trials.inputs import GivenInputs, Sample, read_inputs
@@ -81,14 +81,12 @@ def benchmark(
     report, progress = Benchmark(os.fspath(paths[0])), progress or (lambda step: None)
     arrays, sweep = read_inputs(inputs), list(product(_sweep(dims or {}, 0), _sweep(shapes or {}, 1)))
     try:
-        with tempfile.TemporaryDirectory(prefix="onnxnorm-") as folder:
+        with scratch_folder() as folder:
             contenders = as_given(paths)
             for sizes in sweep:  # a mistake in the last case should not wait for the first to be timed
                 report.defaults |= _samples(contenders[:1], arrays, padding, *sizes)[0].defaults
             if len(contenders) == 1:
-                contenders = _with_conversions(
-                    contenders[0], Path(folder), skip_padding, report.notes, progress
-                )
+                contenders = _with_conversions(contenders[0], folder, skip_padding, report.notes, progress)
             cases = list(product(sweep, counts))
             for number, (sizes, count) in enumerate(cases, 1):
                 step = partial(_announce, progress, f"Case {number} of {len(cases)}")

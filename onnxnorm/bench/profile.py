@@ -1,13 +1,13 @@
 """Where a model's time goes, from onnxruntime's profiler."""
 
 import json
-import tempfile
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
+from ..support.scratch import scratch_folder
 from ..trials.sessions import Session
 from .contenders import Contender
 
@@ -18,10 +18,10 @@ def time_by_operator(
     contender: Contender, threads: int, feeds: Mapping[str, np.ndarray], runs: int
 ) -> dict[str, float]:
     """Milliseconds per run for each operator type, the largest first."""
-    with tempfile.TemporaryDirectory(prefix="onnxnorm-") as folder:
+    with scratch_folder() as folder:
         options = contender.options(threads)
         options.enable_profiling = True
-        options.profile_file_prefix = str(Path(folder, "profile"))
+        options.profile_file_prefix = str(folder / "profile")
         session = Session(contender.path, options)
         for _ in range(1 + runs):
             session.run(feeds)

@@ -27,7 +27,8 @@ def build_library(
 
 def cache(clear: Annotated[bool, Option("--clear", help="Remove all its entries.")] = False) -> None:
     """Show the cache of converted models and machine code."""
-    from ..support.cache import SHELVES, key_of, remove, root
+    from ..support.cache import SHELVES, key_of, root
+    from ..support.scratch import remove
 
     say(root())
     rows = []

@@ -2,14 +2,13 @@
 
 from .protos import from_proto, to_proto
 from .reading import StrPath, load, parse
-from .tensors import data_files, data_locations, fits_one_file
+from .tensors import data_files, fits_one_file
 from .writing import check_destination, other_data_files, save, staged, write_scratch
 
 __all__ = [
     "StrPath",
     "check_destination",
     "data_files",
-    "data_locations",
     "fits_one_file",
     "from_proto",
     "load",

@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 from ..support.errors import OnnxNormError
 from .protos import from_proto, mend_text
 from .soundness import Unsound, check_graph
-from .tensors import PROTOBUF_LIMIT, data_files, data_locations, replace_tensors, stored_at
+from .tensors import PROTOBUF_LIMIT, data_files, replace_tensors, stored_at
 
 StrPath = str | os.PathLike[str]
 
@@ -103,7 +103,7 @@ def _unreadable(error: BaseException) -> str:
 def _attach(tensor: ir.TensorProtocol, name: str, folders: list[Path], model: ir.Model) -> ir.TensorProtocol:
     if not isinstance(tensor, ir.ExternalTensor):
         return tensor
-    data_locations(model).add(location := os.fspath(tensor.location))
+    location = os.fspath(tensor.location)
     file, files = _locate(location, name, folders), data_files(model)
     offset = tensor.offset or 0
     if offset < 0 or tensor.length not in (None, 0, tensor.nbytes):

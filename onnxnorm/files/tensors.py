@@ -14,11 +14,6 @@ def data_files(model: ir.Model) -> set[Path]:
     return model.meta.setdefault("onnxnorm.data_files", set())
 
 
-def data_locations(model: ir.Model) -> set[str]:
-    """The same files, as the model names them."""
-    return model.meta.setdefault("onnxnorm.data_locations", set())
-
-
 def fits_one_file(model: ir.Model) -> bool:
     size = 0
 

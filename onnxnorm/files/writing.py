@@ -9,15 +9,15 @@ import hashlib
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 import onnx_ir as ir
 
 from ..support.errors import OnnxNormError
+from ..support.scratch import release_files, scratch_folder
 from .protos import to_proto
 from .reading import StrPath
 from .tensors import data_files, fits_one_file, replace_tensors, stored_at
@@ -70,17 +70,16 @@ def staged(model: ir.Model, destination: StrPath) -> Iterator[Path]:
     check_destination(destination)
     if destination.resolve() in data_files(model):
         raise OnnxNormError(f"cannot write {destination}: it holds the model's external data")
-    with _explained(destination):
-        scratch = tempfile.TemporaryDirectory(prefix=".onnxnorm-", dir=destination.parent)
-    with scratch as folder:
-        draft = Path(folder, destination.name)
+    with ExitStack() as cleanup:
         with _explained(destination):
+            draft = cleanup.enter_context(scratch_folder(destination.parent)) / destination.name
             # A model that came with external data keeps it.
             data = _write_data(model, draft) if data_files(model) or not fits_one_file(model) else None
             with _durable(draft) as stream:
                 stream.write(to_proto(model).SerializeToString(deterministic=True))
         del model
         yield draft
+        release_files()
         with _explained(destination):
             if destination.exists():
                 shutil.copymode(destination, draft)

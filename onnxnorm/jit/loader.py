@@ -7,32 +7,46 @@ from itertools import count
 
 import llvmlite.binding as llvm
 
+from .targets import host_triple
+
 _serial_numbers = count()
 
 
 def load(code: bytes, symbol: str, **imports: int) -> int:
     """The address of `symbol`, valid for good. The code may call the C library and `imports`."""
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    if sys.platform == "win32":
+        return _load_on_windows(code, symbol, imports | _c_library_of_windows())
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(symbol)
-    for name, address in (_from_windows() | imports).items():
+    for name, address in imports.items():
         builder.import_symbol(name, address)
     library = builder.link(_linker(), f"program{next(_serial_numbers)}")
     library.detach()  # onnxruntime may call the code until the process ends
     return library[symbol]
 
 
-def _from_windows() -> dict[str, int]:
-    """A process there has several C libraries, and the current one exports no `snprintf`."""
-    if sys.platform != "win32":
-        return {}
-    names = ("malloc", "free", "memcpy", "memmove", "memset", "strcmp")
-    functions = {name: ctypes.cdll.ucrtbase[name] for name in names}
-    functions |= {"snprintf": ctypes.pythonapi.PyOS_snprintf, "__chkstk": ctypes.cdll.ntdll["__chkstk"]}
-    addresses = {name: ctypes.cast(each, ctypes.c_void_p).value or 0 for name, each in functions.items()}
-    return addresses | {"_fltused": addresses["malloc"]}  # never read, but it has to exist
-
-
 @cache
 def _linker() -> llvm.LLJIT:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    return llvm.create_lljit_compiler(use_jit_link=sys.platform != "win32", suppress_errors=True)
+    return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+
+
+def _load_on_windows(code: bytes, symbol: str, imports: dict[str, int]) -> int:
+    """JITLink is not to be had there, and only this other linker keeps code within reach of its constants."""
+    for name, address in imports.items():
+        llvm.add_symbol(name, address)
+    machine = llvm.Target.from_triple(host_triple()).create_target_machine(codemodel="small")  # or ELF
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine, use_lmm=True)
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    address = engine.get_function_address(symbol)
+    engine.detach()
+    return address
+
+
+def _c_library_of_windows() -> dict[str, int]:
+    """A process there has several, and the current one exports no `snprintf`."""
+    names = ("malloc", "free", "memcpy", "memmove", "memset", "strcmp")
+    functions = {name: ctypes.cdll.ucrtbase[name] for name in names}
+    functions |= {"snprintf": ctypes.pythonapi.PyOS_snprintf, "___chkstk_ms": ctypes.cdll.ntdll["__chkstk"]}
+    return {name: ctypes.cast(function, ctypes.c_void_p).value or 0 for name, function in functions.items()}

@@ -50,7 +50,8 @@ TARGETS = {
 
 
 def host_triple() -> str:
-    return llvm.get_process_triple()
+    """On Windows it is MinGW's, whose objects both the process and Zig can link."""
+    return llvm.get_process_triple().replace("windows-msvc", "windows-gnu")
 
 
 def host_architecture() -> str:

@@ -7,8 +7,9 @@ import llvmlite
 
 from ..jit import Program
 from ..jit.targets import host_triple
-from ..support.cache import CODE, key_of, remove
+from ..support.cache import CODE, key_of
 from ..support.collector import collector_paused
+from ..support.scratch import remove
 
 
 def object_code(name: str, write: Callable[[], Program]) -> bytes:

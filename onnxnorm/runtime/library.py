@@ -8,11 +8,11 @@ from concurrent.futures import ProcessPoolExecutor
 from importlib.util import find_spec
 from multiprocessing import get_context
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from ..jit import TARGETS, Target
 from ..jit.targets import host_architecture
 from ..support.errors import OnnxNormError
+from ..support.scratch import scratch_folder
 from .library_entry import entry_program, variants_of
 from .operators import code_for
 
@@ -28,7 +28,7 @@ def build_library(destination: str | os.PathLike[str], architecture: str | None 
         raise OnnxNormError(f"cannot write {destination}: expected a file name in a folder that exists")
     targets = [target for target in TARGETS.values() if target.architecture == architecture]
     linker = _linker(architecture)
-    with TemporaryDirectory(dir=destination.parent, prefix=".onnxnorm-") as folder:
+    with scratch_folder(destination.parent) as folder:
         objects = []
         for index, code in enumerate(_compile(targets)):
             objects.append(Path(folder, f"{index}.o").absolute())

@@ -79,18 +79,17 @@ def _library() -> str:
 
 def _operators() -> list[int]:
     code = object_code(f"plugin_{target().architecture}", _glue)
-    callbacks = {"resolve": _resolve, "rename": _rename}
     address = load(
         code,
         OPERATORS_SYMBOL,
-        **{name: ctypes.cast(f, ctypes.c_void_p).value or 0 for name, f in callbacks.items()},
+        **{name: ctypes.cast(f, ctypes.c_void_p).value or 0 for name, f in _CALLBACKS.items()},
     )
     return ctypes.CFUNCTYPE(ctypes.POINTER(ctypes.c_void_p))(address)()[: len(SIGNATURES)]
 
 
 def _glue() -> Program:
     with Program(host_targets()[-1]) as program:
-        define_custom_ops(*(partial(call, external(name), ADDRESS) for name in ("resolve", "rename")))
+        define_custom_ops(*(partial(call, external(name), ADDRESS) for name in _CALLBACKS))
     return program
 
 
@@ -112,3 +111,6 @@ def _resolve(position: int) -> int | None:
     except BaseException:  # it cannot pass through onnxruntime, which reports the null instead
         traceback.print_exc()
         return None
+
+
+_CALLBACKS = {"onnxnorm_resolve": _resolve, "onnxnorm_rename": _rename}

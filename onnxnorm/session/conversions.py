@@ -4,7 +4,6 @@ That process takes with it the memory that verification needs, and any crash on 
 """
 
 import json
-import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -15,6 +14,8 @@ import onnxruntime as ort
 from ..ops.outline import Source, outline_of
 from ..support import cache
 from ..support.errors import OnnxNormError
+from ..support.forking import no_fork
+from ..support.scratch import remove, scratch_folder
 
 FILE_NAME = "model.onnx"
 _PATIENCE = 900  # seconds, after which another process's conversion is taken to hang
@@ -54,7 +55,7 @@ def converted(
     """The file, which lasts until `cleanup`; how many nodes of ours it has; and how it was verified."""
     key = _key(request, locations, settings)
     if not (found := _cached(key)):
-        with _one_at_a_time():
+        with no_fork, _one_at_a_time():
             found = _cached(key) or _made(key, request, locations, settings, cleanup)
     record, folder = found
     if record.failure:
@@ -92,12 +93,11 @@ def _made(
     key: str, request: Request, locations: Collection[str], settings: Settings, cleanup: ExitStack
 ) -> tuple[Record, Path]:
     with suppress(OSError):  # the cache is full, or not to be written
-        cleanup.callback(cache.remove, draft := cache.MODELS.draft(key))
+        cleanup.callback(remove, draft := cache.MODELS.draft(key))
         record = _in_new_process(request, settings, draft)
         is_current = key == _key(request, locations, settings)
         return record, cache.MODELS.keep(key, json.dumps(record).encode(), draft) if is_current else draft
-    # Not a TemporaryDirectory, which a forked child would remove as it exits.
-    cleanup.callback(cache.remove, folder := Path(tempfile.mkdtemp(prefix="onnxnorm-")))
+    folder = cleanup.enter_context(scratch_folder())
     return _in_new_process(request, settings, folder), folder
 
 

@@ -1,6 +1,5 @@
 """Converts or restores a model for a session. Only a process that needs this imports it, and with it onnx."""
 
-import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -12,22 +11,22 @@ from ..conversion import convert
 from ..converter import rewrite
 from ..ops.bodies import define, inline
 from ..ops.outline import Source
-from ..support.cache import remove
 from ..support.errors import OnnxNormError, explained
+from ..support.scratch import scratch_folder
 from .conversions import Request, Settings
 
 
 def convert_for_session(request: Request, settings: Settings, destination: Path) -> str:
     """Says how the result was verified. If nothing changes there is none."""
-    with tempfile.TemporaryDirectory(prefix="onnxnorm-") as scratch, explained("it"):
+    with scratch_folder() as scratch, explained("it"):
         source = request.source
         if isinstance(source, bytes) or request.data_folder:
-            source = str(files.write_scratch(_load(request), Path(scratch)))
+            source = str(files.write_scratch(_load(request), scratch))
         if not rewrite(
             files.load(source), precision=settings.precision, skip_padding=settings.skip_padding
         ).changed:
             return ""
-        result = Path(scratch, "converted.onnx") if request.in_one_file else destination
+        result = scratch / "converted.onnx" if request.in_one_file else destination
         report = convert(source, result, settings.precision, skip_padding=settings.skip_padding)
         assert report.verification is not None
         if report.verification.scope == "nothing":
@@ -43,9 +42,7 @@ def restored(request: Request, cleanup: ExitStack) -> Source:
         inline(model := _load(request))
         if request.in_one_file or (files.fits_one_file(model) and not files.data_files(model)):
             return _serialised(model)
-        # Not a TemporaryDirectory, which a forked child would remove as it exits.
-        cleanup.callback(remove, folder := Path(tempfile.mkdtemp(prefix="onnxnorm-")))
-        return str(files.write_scratch(model, folder))
+        return str(files.write_scratch(model, cleanup.enter_context(scratch_folder())))
 
 
 def put_bodies_back(path: str) -> None:

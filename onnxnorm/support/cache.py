@@ -6,7 +6,6 @@ What it holds gets executed, so a shelf that someone else could write to is not 
 import math
 import os
 import re
-import shutil
 import stat
 import tempfile
 import time
@@ -15,13 +14,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from blake3 import blake3
 from platformdirs import user_cache_path
+from xxhash import xxh3_128
 
 from .. import __version__
+from .scratch import remove
 
-_KEY_BYTES = 16
-_OURS = re.compile(rf"[0-9a-f]{{{2 * _KEY_BYTES}}}(?P<draft>\.draft\w+)?")
+_OURS = re.compile(r"[0-9a-f]{32}(?P<draft>\.draft\w+)?")
 _ABANDONED = 24 * 3600  # seconds, after which nobody is still writing a draft
 _CHUNK = 1 << 18
 _DEFAULT_GIGABYTES = 8
@@ -34,7 +33,7 @@ def root() -> Path:
 
 def fingerprint(package: Path) -> bytes:
     """Of all the source, so that no file that shapes an entry can be missing from a list."""
-    digest = blake3(__version__.encode())
+    digest = xxh3_128(__version__.encode())
     for source in sorted(package.rglob("*.py")):
         digest.update(source.relative_to(package).as_posix().encode() + source.read_bytes())
     return digest.digest()
@@ -45,13 +44,14 @@ _release = fingerprint(Path(__file__).parents[1])
 
 def key_of(*parts: object) -> str:
     """It differs between releases."""
-    return blake3(_release + ascii(parts).encode()).hexdigest(_KEY_BYTES)
+    return xxh3_128(_release + ascii(parts).encode()).hexdigest()
 
 
 def digest_of(content: bytes | Path) -> str:
+    """SHA-256 would take longer than onnxruntime takes to load the model."""
     if isinstance(content, bytes):
-        return blake3(content).hexdigest()
-    digest, buffer = blake3(), memoryview(bytearray(_CHUNK))
+        return xxh3_128(content).hexdigest()
+    digest, buffer = xxh3_128(), memoryview(bytearray(_CHUNK))
     with content.open("rb", buffering=0) as file:
         while size := file.readinto(buffer):
             digest.update(buffer[:size])
@@ -133,10 +133,6 @@ class Shelf(NamedTuple):
 
 
 CODE, MODELS = SHELVES = Shelf("machine-code", 1 / 64), Shelf("converted-models", 63 / 64)
-
-
-def remove(folder: Path) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
 
 
 def _size(folder: Path) -> int:

@@ -1,8 +1,6 @@
 """Part of a graph, cut out so that it runs as a model of its own."""
 
-import tempfile
 from collections.abc import Collection, Iterable, Sequence
-from pathlib import Path
 from typing import cast
 
 import numpy as np
@@ -10,6 +8,7 @@ import onnx_ir as ir
 
 from .. import files
 from ..ops.graphs import reads
+from ..support.scratch import scratch_folder
 from ..trials.comparison import Results, is_float
 from ..trials.sessions import Outputs, Session, session_options
 
@@ -84,9 +83,9 @@ class Excerpt:
 
 
 def run_unoptimised(model: ir.Model, feeds: Sequence[dict[str, np.ndarray]]) -> list[Outputs]:
-    with tempfile.TemporaryDirectory(prefix="onnxnorm-") as folder:
-        session = Session(files.write_scratch(model, Path(folder)), session_options(optimize=False))
-        return [session.run(each) for each in feeds]
+    with scratch_folder() as folder:
+        path = files.write_scratch(model, folder)
+        return list(map(Session(path, session_options(optimize=False)).run, feeds))
 
 
 def names(values: Iterable[ir.Value | None]) -> list[str]:

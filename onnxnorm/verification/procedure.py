@@ -2,7 +2,6 @@
 
 import math
 import os
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -20,6 +19,7 @@ from ..ops.graphs import all_nodes, is_random, our_operator
 from ..ops.layouts import expose
 from ..ops.skipping import keep_padding, skips_rows
 from ..support.errors import OnnxNormError, explained
+from ..support.scratch import scratch_folder
 from ..trials.comparison import BOUNDS, PRECISION_BOUNDS, Judge, Results, is_informative, severity
 from ..trials.inputs import CannotGuessError, GivenInputs, Interface
 from ..trials.sessions import Outputs, RunError, Session, session_options
@@ -75,9 +75,9 @@ def verifier(
         raise OnnxNormError(f"the tolerance must be a finite number of at least 0, not {tolerance}")
     with (
         explained(f"{os.fspath(a)} or {os.fspath(b)}"),
-        tempfile.TemporaryDirectory(prefix="onnxnorm-") as folder,
+        scratch_folder() as folder,
     ):
-        yield Verifier(a, b, request, tolerance, progress or (lambda step: None), Path(folder))
+        yield Verifier(a, b, request, tolerance, progress or (lambda step: None), folder)
 
 
 class Verifier:

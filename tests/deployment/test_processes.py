@@ -153,8 +153,8 @@ def test_an_onnx_op_with_the_name_of_one_of_ours(run, tmp_path):
     ] * 3
 
 
-@pytest.mark.parametrize("module", ["onnxnorm.session", "onnx_ir"])
-def test_a_fork_while_another_thread_opens_the_first_session(module):
+@pytest.mark.parametrize("module", ["onnxnorm.session", "onnxnorm.trials.processes"])
+def test_a_fork_while_another_thread_opens_the_first_session(module, tmp_path, monkeypatch):
     script = f"""if True:
         import os, signal, sys, threading, onnxnorm
         thread = threading.Thread(target=lambda: onnxnorm.InferenceSession(sys.argv[1]))
@@ -168,6 +168,7 @@ def test_a_fork_while_another_thread_opens_the_first_session(module):
         thread.join()
         sys.exit(os.wait()[1] != 0)
     """
+    monkeypatch.setenv("ONNXNORM_CACHE", str(tmp_path))
     assert subprocess.run([sys.executable, "-c", script, SAMPLE], timeout=120).returncode == 0
 
 
