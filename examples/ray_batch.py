@@ -1,11 +1,10 @@
 """Batch inference with a converted text encoder on Ray Data. Every node needs the `ray` extra.
 
-    onnxnorm convert models/encoder.onnx -o fast.onnx
-    python examples/ray_batch.py fast.onnx
+    python examples/ray_batch.py models/encoder.onnx
 
 It joins the cluster that `RAY_ADDRESS` names, or the one that `ray start --head` started on this machine.
-The model goes through Ray's object store, so the workers need no shared folder. They compile the kernels for
-their own CPUs, so the nodes need not be alike.
+The model goes through Ray's object store, so the workers need no shared folder. On each node the first worker
+converts it, and the others find that in the cache. The nodes' CPUs need not be alike.
 """
 
 import argparse
@@ -25,14 +24,18 @@ class Embed:
     """One session for each worker, made once."""
 
     def __init__(self, model: ray.ObjectRef) -> None:
+        onnxnorm.enable()  # it holds for one process, so each worker calls it
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # the CPU that Ray reserves for the worker
-        self.session = onnxnorm.InferenceSession(ray.get(model), options)
+        self.session = onnxruntime.InferenceSession(ray.get(model), options)
 
     def __call__(self, batch: Batch) -> Batch:
         feeds = {port.name: batch[port.name] for port in self.session.get_inputs()}
         embeddings = self.session.run(None, feeds)[0].mean(axis=1)
-        return {"row": batch["row"], "embedding": embeddings, "worker": np.full(len(embeddings), os.getpid())}
+        facts = {"worker": os.getpid(), "native": onnxnorm.status(self.session).native}
+        return {"row": batch["row"], "embedding": embeddings} | {
+            name: np.full(len(embeddings), fact) for name, fact in facts.items()
+        }
 
 
 def tokenize(batch: Batch) -> Batch:
@@ -65,13 +68,12 @@ def main() -> None:
     ).take_all()
 
     embeddings = np.stack([row["embedding"] for row in sorted(rows, key=lambda row: row["row"])])
-    alone = Embed(model)(tokenize({"id": np.arange(arguments.rows)}))["embedding"]
+    stock, feeds = onnxruntime.InferenceSession(arguments.model), tokenize({"id": np.arange(arguments.rows)})
+    alone = stock.run(None, {port.name: feeds[port.name] for port in stock.get_inputs()})[0].mean(axis=1)
     np.testing.assert_allclose(embeddings, alone, atol=1e-5)
-    workers = len({row["worker"] for row in rows})
-    print(
-        f"{len(rows)} rows from {workers} workers; largest difference from one session:",
-        abs(embeddings - alone).max(),
-    )
+    workers, native = len({row["worker"] for row in rows}), min(row["native"] for row in rows)
+    print(f"{len(rows)} rows from {workers} workers, each with {native} nodes on onnxnorm's kernels.")
+    print(f"The largest difference from onnxruntime alone is {abs(embeddings - alone).max():.1e}.")
 
 
 if __name__ == "__main__":

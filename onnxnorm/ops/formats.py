@@ -70,7 +70,10 @@ class Format:
         return stored["W"]
 
     def unpack_in(self, body: Body, stored: Mapping[str, ir.Value], depth: int, columns: int) -> ir.Value:
-        """`unpack` in standard operators, which onnxruntime folds when the tensors are constants."""
+        """`unpack` in standard operators, which onnxruntime folds when the tensors are constants.
+
+        It holds every step's result until it has folded them all, so they must be few and narrow.
+        """
         return stored["W"]
 
 
@@ -115,8 +118,8 @@ class Panelled(Format):
         return matrix * stored["WScale"] if "WScale" in stored else matrix
 
     def unpack_in(self, body: Body, stored: Mapping[str, ir.Value], depth: int, columns: int) -> ir.Value:
-        panels = body.Cast(stored["W"], to=body.arithmetic) if self.element else stored["W"]
-        matrix = _cut(body, _side_by_side(body, panels, [1, 0, 2], columns), depth, columns)
+        matrix = _cut(body, _side_by_side(body, stored["W"], [1, 0, 2], columns), depth, depth, columns)
+        matrix = body.Cast(matrix, to=body.arithmetic) if self.element else matrix
         return body.Mul(matrix, stored["WScale"]) if "WScale" in stored else matrix
 
 
@@ -136,10 +139,15 @@ class Rounded(Format):
         return packing.dequantize(stored["W"], stored["WScale"], depth, columns)
 
     def unpack_in(self, body: Body, stored: Mapping[str, ir.Value], depth: int, columns: int) -> ir.Value:
-        integers = _side_by_side(body, body.Cast(stored["W"], to=body.arithmetic), [1, 3, 0, 2], columns)
-        steps = body.Tile(_side_by_side(body, stored["WScale"], [1, 0, 2], columns), [1, BLOCK])
-        steps = body.Reshape(steps, [-1, _count(columns, PANEL) * PANEL])
-        return body.Mul(*(_cut(body, each, depth, columns) for each in (integers, steps)))
+        integers = _cut(
+            body, _side_by_side(body, stored["W"], [1, 3, 0, 2], columns), depth + depth % 2, depth, columns
+        )
+        blocks = _count(depth, BLOCK)
+        steps = _cut(body, _side_by_side(body, stored["WScale"], [1, 0, 2], columns), blocks, blocks, columns)
+        if blocks > 1:
+            rows = body.Reshape(body.Tile(body.array(np.arange(blocks)[:, None]), [1, BLOCK]), [-1])
+            steps = body.Gather(steps, body.slice(rows, [0], [depth]))
+        return body.Mul(body.Cast(integers, to=body.arithmetic), steps)
 
 
 class Balanced(Rounded):
@@ -217,11 +225,7 @@ class Rotated(Balanced):
             own = body.slice(steps, [start // BLOCK, 0], [_count(stop, BLOCK), 1])
             parts.append(body.Reshape(body.Mul(body.MatMul(turn, part), own), [-1, wide]))
         matrix = parts[0] if len(parts) == 1 else body.Concat(*parts, axis=0)
-        return (
-            matrix
-            if (depth, columns) == (rotation.padded(depth), wide)
-            else _cut(body, matrix, depth, columns)
-        )
+        return _cut(body, matrix, rotation.padded(depth), depth, columns)
 
 
 KN = Format(0, "plain")
@@ -244,5 +248,6 @@ def _side_by_side(body: Body, panels: ir.Value, perm: list[int], columns: int) -
     return body.Reshape(body.Transpose(panels, perm=perm), [-1, _count(columns, PANEL) * PANEL])
 
 
-def _cut(body: Body, padded: ir.Value, depth: int, columns: int) -> ir.Value:
-    return body.slice(padded, [0, 0], [depth, columns])
+def _cut(body: Body, padded: ir.Value, height: int, depth: int, columns: int) -> ir.Value:
+    is_whole = height == depth and columns % PANEL == 0
+    return padded if is_whole else body.slice(padded, [0, 0], [depth, columns])

@@ -160,7 +160,7 @@ LAYER_NORM = Operator(
     "norm.layer_norm",
     inputs=(Port("X"), *_optional("Scale", "Bias", "Residual"), ROWS),
     outputs=(Port("Y"), *_STATISTICS, *_optional("Sum")),
-    attributes=(*_NORM_ATTRIBUTES, _ACTIVATION),
+    attributes=(*_NORM_ATTRIBUTES, _ACTIVATION, Attribute("was_instance_norm", int, 0)),
     forms=(
         Form("rows", (*_LAST_AXIS, ("center", 1))),
         Form("rms", (*_LAST_AXIS, ("center", 0))),

@@ -2,13 +2,13 @@
 
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pytest
 from harness import build, open_session
 
@@ -75,23 +75,18 @@ def test_python_without_onnxnorm(library, encoder, tmp_path):
 
 
 @pytest.mark.skipif(not HEADERS, reason="set ONNXRUNTIME_INCLUDE to the folder of onnxruntime_c_api.h")
-def test_the_c_client(library, encoder, tmp_path):
+def test_the_c_client_as_the_manual_builds_it(library, encoder, tmp_path):
     path, feeds, expected = encoder
-    (runtime,) = Path(onnxruntime.__file__).with_name("capi").glob("libonnxruntime.so.*")
-    (tmp_path / "libonnxruntime.so.1").symlink_to(runtime)
-    run(
-        "cc",
-        "examples/run_model.c",
-        f"-I{HEADERS}",
-        runtime,
-        f"-Wl,-rpath,{tmp_path}",
-        "-o",
-        tmp_path / "client",
+    for name, source in (("examples", ROOT / "examples"), (library.name, library), ("fast.onnx", path)):
+        (tmp_path / name).symlink_to(source)
+    [commands] = re.findall(
+        r"```bash\n([^`]*run_model[^`]*)```", (ROOT / "docs/deploying.md").read_text("utf-8")
     )
+    run("bash", "-ec", f'cd "$0"; PATH="$1:$PATH"\n{commands}', tmp_path, Path(sys.executable).parent)
     for name, array in feeds.items():
         array.tofile(tmp_path / name)
     inputs = [word for name in feeds for word in ("2x13", tmp_path / name)]
-    run(tmp_path / "client", library, path, "2", tmp_path / "output", *inputs)
+    run(tmp_path / "run_model", library, path, "2", tmp_path / "output", *inputs)
     np.testing.assert_array_equal(np.fromfile(tmp_path / "output", np.float32), expected.ravel())
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ...ops.schema import LAYER_NORM, arithmetic_dtype
-from ..analysis.fact import Fact, known
+from ..analysis.fact import Fact, known, op
 from ..analysis.sizes import Shape, alike, broadcast, is_static, padded
 from ..editor import Splice
 from ..piece import Piece
@@ -110,6 +110,7 @@ class Norm(Piece):
             "epsilon": float(self.epsilon),
             "center": int(self.centred),
             "activation": self.activation,
+            "was_instance_norm": int(op(self.anchor) == "InstanceNormalization"),
         }
         data = Fact(self.dtype, self.shape) if self.is_ranked else Fact(self.dtype, tail=self.shape)
         statistic = Fact(ir.DataType.from_numpy(np.dtype(arithmetic_dtype(self.dtype.numpy().name))))

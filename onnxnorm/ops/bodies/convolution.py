@@ -19,6 +19,8 @@ def convolution(body: Body, call: Invocation) -> Outcomes:
         raise OnnxNormError(f"kernel_shape is {list(window)}, expected one or two sizes of at least 1")
     if given["weights_format"] != KN.number:  # which here is Conv's own layout, as `restore` leaves it
         depth, filters = given["weights_shape"]
+        if (last := w.producer()) and last.op_type == "Reshape":  # each step is a copy as onnxruntime loads
+            w = last.inputs[0] or w
         w = body.Reshape(w, [*window, depth // math.prod(window), filters])
         sides = [len(window), len(window) + 1][:: 1 if given["transposed"] else -1]
         w = body.Transpose(w, perm=[*sides, *range(len(window))])

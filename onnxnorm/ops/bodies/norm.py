@@ -1,6 +1,7 @@
 """LayerNorm and its gradient."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -35,9 +36,7 @@ def layer_norm(body: Body, call: Invocation) -> Outcomes:
         count, gain, offset = sets.group, body.filled([sets.group], 1.0), body.filled([sets.group], 0.0)
         if scale is not None and bias is not None and (channels := sets.instance_channels(scale, bias)):
             count, gain, offset, scale, bias = channels, scale, bias, None, None
-        y = body.reshape(
-            _instance_norm(body, call, sets.as_instances(total, count), gain, offset), body.Shape(x)
-        )
+        y = _instance_norm(body, call, sets, count, gain, offset)
     else:
         moments = _moments(body, call, sets, sets.view(total))
         y = sets.unview(body.Div(moments.deviations, _root(body, call, moments.variance)))
@@ -116,10 +115,28 @@ def _suits_stock_norms(body: Body, call: Invocation) -> bool:
     )
 
 
-def _instance_norm(body: Body, call: Invocation, x: ir.Value, scale: ir.Value, bias: ir.Value) -> ir.Value:
-    """onnxruntime's is several times as fast as its parts, but accurate only on data that is near 0."""
-    shifted = body.Sub(x, _rough_mean(body, x, [2]))
-    return body.InstanceNormalization(shifted, scale, bias, epsilon=call.attributes["epsilon"])
+def _instance_norm(
+    body: Body, call: Invocation, sets: SetView, count: int, scale: ir.Value, bias: ir.Value
+) -> ir.Value:
+    """onnxruntime's is several times as fast as its parts, but accurate only on data that is near 0.
+
+    Centring takes as long again, so a node that stands for that very operator does without.
+    """
+    normalise = partial(body.InstanceNormalization, epsilon=call.attributes["epsilon"])
+    as_it_was, shape = call.attributes["was_instance_norm"], sets.x.shape
+    if (
+        as_it_was
+        and shape is not None
+        and len(shape) > 2
+        and (sets.begin, sets.group) == (2, 1)
+        and isinstance(shape[1], int)
+    ):
+        if count == 1:
+            scale, bias = body.filled([shape[1]], 1.0), body.filled([shape[1]], 0.0)
+        return normalise(sets.x, scale, bias)
+    x = sets.as_instances(sets.x, count)
+    y = normalise(x if as_it_was else body.Sub(x, _rough_mean(body, x, [2])), scale, bias)
+    return body.reshape(y, body.Shape(sets.x))
 
 
 def _plain_set_shape(body: Body, call: Invocation, sets: SetView) -> list[int] | None:
@@ -127,6 +144,7 @@ def _plain_set_shape(body: Body, call: Invocation, sets: SetView) -> list[int] |
     shape, attributes, count = sets.x.shape, call.attributes, len(sets.axes)
     if (
         not _suits_stock_norms(body, call)
+        or call.attributes["was_instance_norm"]
         or sets.begin is None
         or not sets.axes
         or sets.group > 1
