@@ -3,12 +3,12 @@
 They hold no part of onnxnorm's logic, so there is no reason to build them again but a new platform.
 """
 
-import subprocess
-import sys
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from onnxnorm.jit import ADDRESS, INT64, TARGETS, Program, Value, call, define, static_word
+from onnxnorm.jit import ADDRESS, TARGETS, Program, Value, call, define, static_word
+from onnxnorm.runtime.linkers import ZIG, link, link_dll
 from onnxnorm.runtime.relay import FOLDER, SETTER
 
 # By the file's name: the target, LLVM's triple, Zig's, and the name that its linker wants.
@@ -17,7 +17,7 @@ PLATFORMS = {
     "aarch64-linux": ("neon", "aarch64-unknown-linux-gnu", "aarch64-linux-gnu", "relay.so"),
     "x86_64-darwin": ("generic", "x86_64-apple-macosx11", "x86_64-macos.11.0", "relay.dylib"),
     "aarch64-darwin": ("neon", "arm64-apple-macosx11", "aarch64-macos.11.0", "relay.dylib"),
-    "x86_64-win32": ("generic", "x86_64-pc-windows-msvc", "x86_64-windows-gnu", "relay.dll"),
+    "x86_64-win32": ("generic", "x86_64-pc-windows-gnu", "", "relay.dll"),
 }
 
 
@@ -34,8 +34,6 @@ def relay(target: str, triple: str) -> Program:
             *[ADDRESS] * 3,
             exported_as="RegisterCustomOps",
         )
-        if "windows" in triple:
-            define(lambda: 1, INT64, exported_as="DllMainCRTStartup")
     return program
 
 
@@ -43,8 +41,11 @@ if __name__ == "__main__":
     FOLDER.mkdir(exist_ok=True)
     for name, (target, triple, platform, library) in PLATFORMS.items():
         with TemporaryDirectory() as folder:
-            Path(folder, "relay.o").write_bytes(relay(target, triple).object_code())
-            link = ["cc", "-target", platform, "-shared", "-s", "-Os", "-o", library, "relay.o"]
-            link += ["-nostdlib"] * ("windows" in triple)
-            subprocess.run([sys.executable, "-m", "ziglang", *link], cwd=folder, check=True)
+            (code := Path(folder, "relay.o")).write_bytes(relay(target, triple).object_code())
+            linker = (
+                link_dll
+                if "windows" in triple
+                else partial(link, [*ZIG, "cc", "-target", platform, "-s", "-Os"])
+            )
+            linker(Path(folder, library), [code])
             (FOLDER / f"{name}.relay").write_bytes(Path(folder, library).read_bytes())

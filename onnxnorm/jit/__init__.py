@@ -22,7 +22,7 @@ from .dtypes import (
     UINT32,
     DType,
 )
-from .functions import Pool, call, define, external, leave, libc, parallel, subroutine
+from .functions import Pool, call, define, external, leave, libc, parallel, print_into, subroutine
 from .integers import (
     add_halves,
     as_bytes,
@@ -122,6 +122,7 @@ __all__ = [
     "narrowed",
     "nearest_integers",
     "parallel",
+    "print_into",
     "round_up",
     "select",
     "stack",

@@ -7,10 +7,10 @@ from typing import NamedTuple, ParamSpec, TypeVar, cast
 from llvmlite import ir
 
 from .control import branch, loop
-from .dtypes import ADDRESS, INT64, DType
+from .dtypes import ADDRESS, INT32, INT64, DType
 from .memory import Pointer, stack
 from .program import POINTER, WORD, Frame, builder, call_named, current_frame, current_program
-from .values import Number, Value, lift
+from .values import Number, Value, lift, minimum, select
 
 Argument = Value | Pointer | int | float
 P = ParamSpec("P")
@@ -56,6 +56,14 @@ def call(function: Value, result: DType | None, *arguments: Argument) -> Value:
 def libc(name: str, result: DType | None, *arguments: Argument, fixed: int | None = None) -> Value:
     """Calls the C library. `fixed` counts a variadic function's fixed parameters."""
     return Value(call_named(name, _result_type(result), [_node(argument) for argument in arguments], fixed))
+
+
+def print_into(buffer: Pointer, size: Number, template: Pointer, *arguments: Argument) -> Value:
+    """`snprintf`, giving the length of what fitted. Windows' does not end a text that it cuts short."""
+    last = lift(size) - 1
+    wanted = libc("snprintf", INT32, buffer, size, template, *arguments, fixed=3).to(INT64)
+    buffer[last] = 0
+    return select(wanted < 0, last, minimum(wanted, last))
 
 
 def subroutine(body: Callable[P, R]) -> Callable[P, R]:

@@ -9,6 +9,13 @@ import llvmlite.binding as llvm
 
 from .targets import host_triple
 
+WINDOWS_IMPORTS = {
+    **{name: ("msvcrt", name) for name in ("malloc", "free", "memcpy", "memmove", "memset", "strcmp")},
+    "snprintf": ("msvcrt", "_snprintf"),
+    "___chkstk_ms": ("ntdll", "__chkstk"),
+}
+"""The library and the export for each. A process has several C libraries, and the newer lack `snprintf`."""
+
 _serial_numbers = count()
 
 
@@ -17,7 +24,7 @@ def load(code: bytes, symbol: str, **imports: int) -> int:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     if sys.platform == "win32":
-        return _load_on_windows(code, symbol, imports | _c_library_of_windows())
+        return _load_on_windows(code, symbol, imports)
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(symbol)
     for name, address in imports.items():
         builder.import_symbol(name, address)
@@ -33,6 +40,8 @@ def _linker() -> llvm.LLJIT:
 
 def _load_on_windows(code: bytes, symbol: str, imports: dict[str, int]) -> int:
     """JITLink is not to be had there, and only this other linker keeps code within reach of its constants."""
+    for name, (dll, export) in WINDOWS_IMPORTS.items():
+        llvm.add_symbol(name, ctypes.cast(ctypes.CDLL(dll)[export], ctypes.c_void_p).value)
     for name, address in imports.items():
         llvm.add_symbol(name, address)
     machine = llvm.Target.from_triple(host_triple()).create_target_machine(codemodel="small")  # or ELF
@@ -42,11 +51,3 @@ def _load_on_windows(code: bytes, symbol: str, imports: dict[str, int]) -> int:
     address = engine.get_function_address(symbol)
     engine.detach()
     return address
-
-
-def _c_library_of_windows() -> dict[str, int]:
-    """A process there has several, and the current one exports no `snprintf`."""
-    names = ("malloc", "free", "memcpy", "memmove", "memset", "strcmp")
-    functions = {name: ctypes.cdll.ucrtbase[name] for name in names}
-    functions |= {"snprintf": ctypes.pythonapi.PyOS_snprintf, "___chkstk_ms": ctypes.cdll.ntdll["__chkstk"]}
-    return {name: ctypes.cast(function, ctypes.c_void_p).value or 0 for name, function in functions.items()}

@@ -1,11 +1,7 @@
 """Builds all operators, for every CPU target of an architecture, into a library that needs no Python."""
 
 import os
-import shutil
-import subprocess
-import sys
 from concurrent.futures import ProcessPoolExecutor
-from importlib.util import find_spec
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -14,6 +10,7 @@ from ..jit.targets import host_architecture
 from ..support.errors import OnnxNormError
 from ..support.scratch import scratch_folder
 from .library_entry import entry_program, variants_of
+from .linkers import linker_for
 from .operators import code_for
 
 
@@ -27,18 +24,14 @@ def build_library(destination: str | os.PathLike[str], architecture: str | None 
     if destination.is_dir() or not destination.parent.is_dir():
         raise OnnxNormError(f"cannot write {destination}: expected a file name in a folder that exists")
     targets = [target for target in TARGETS.values() if target.architecture == architecture]
-    linker = _linker(architecture)
+    linker = linker_for(architecture)
     with scratch_folder(destination.parent) as folder:
         objects = []
         for index, code in enumerate(_compile(targets)):
             objects.append(Path(folder, f"{index}.o").absolute())
             objects[-1].write_bytes(code)
         staged = Path(folder, destination.name).absolute()
-        linked = subprocess.run([*linker, "-shared", "-o", staged, *objects], capture_output=True, text=True)
-        if linked.returncode:
-            raise OnnxNormError(
-                f"{linker[0]} could not link the library: {' '.join(linked.stderr.split())[:500]}"
-            )
+        linker(staged, objects)
         staged.replace(destination)
 
 
@@ -47,14 +40,3 @@ def _compile(targets: list[Target]) -> list[bytes]:
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
         operators = pool.map(code_for, dict.fromkeys(variants_of(targets)))
         return [entry_program(targets).object_code(), *operators]
-
-
-def _linker(architecture: str) -> list[str]:
-    native, triple = architecture == host_architecture(), f"{architecture}-linux-gnu"
-    compiler = "cc" if native else f"{triple}-gcc"
-    if shutil.which(compiler) and sys.platform != "win32":
-        return [compiler]
-    if find_spec("ziglang"):
-        return [sys.executable, "-m", "ziglang", "cc", *([] if native else ["-target", triple])]
-    other = "" if sys.platform == "win32" else f"install {compiler}, or "
-    raise OnnxNormError(f"no linker for {architecture}: {other}run `pip install ziglang`")

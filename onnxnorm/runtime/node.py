@@ -12,7 +12,6 @@ from typing import NamedTuple
 from ..jit import (
     ADDRESS,
     CACHE_LINE,
-    INT32,
     INT64,
     DType,
     Number,
@@ -27,6 +26,7 @@ from ..jit import (
     libc,
     lift,
     loop_while,
+    print_into,
     round_up,
     select,
     stack,
@@ -66,7 +66,7 @@ def format_into(message: Pointer, template: str, *values: Value | Pointer | Dims
     fields = (
         "%s" if isinstance(value, Pointer) else "%g" if value.is_float else "%lld" for value in arguments
     )
-    libc("snprintf", INT32, message, MESSAGE_BYTES, text(template.format(*fields)), *arguments, fixed=3)
+    print_into(message, MESSAGE_BYTES, text(template.format(*fields)), *arguments)
 
 
 class Node:

@@ -7,16 +7,14 @@ from typing import NamedTuple
 
 from ..jit import (
     INT8,
-    INT32,
     INT64,
     Number,
     Pointer,
     Value,
     Variable,
-    libc,
     lift,
     loop,
-    minimum,
+    print_into,
     select,
     stack,
     subroutine,
@@ -120,10 +118,7 @@ def _write(buffer: Pointer, values: Pointer, rank: Value) -> None:
     used = Variable(0)
 
     def append(template: Pointer, number: Number = 0) -> None:
-        written = libc(
-            "snprintf", INT32, buffer + used.value, _TEXT_BYTES - used.value, template, number, fixed=3
-        )
-        used.value = minimum(used.value + written.to(INT64), _TEXT_BYTES - 1)
+        used.value += print_into(buffer + used.value, _TEXT_BYTES - used.value, template, number)
 
     append(text("["))
     for axis in loop(rank):

@@ -15,6 +15,7 @@ from harness import build, open_session
 import onnxnorm
 from onnxnorm.jit.targets import host_targets
 from onnxnorm.runtime import library as building
+from onnxnorm.runtime import linkers
 from onnxnorm.runtime.plugin import _extensions_library
 
 ROOT = Path(__file__).parents[2]
@@ -125,7 +126,7 @@ def test_it_picks_the_target_of_the_cpu_that_it_runs_on(library, tmp_path, cpu, 
 
 def test_without_a_linker_the_message_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", "")
-    monkeypatch.setattr(building, "find_spec", lambda name: None)
+    monkeypatch.setattr(linkers, "find_spec", lambda name: None)
     with pytest.raises(onnxnorm.OnnxNormError, match=r"install cc, or run `pip install ziglang`"):
         building.build_library(tmp_path / "lib.so")
     assert not list(tmp_path.iterdir())

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import subprocess
 import sys
 
@@ -155,7 +156,7 @@ def test_the_command_shows_it_and_clears_only_what_is_ours(tmp_path, folder, mad
     def entries(*options):
         output = subprocess.check_output([sys.executable, "-m", "onnxnorm", "cache", *options], text=True)
         assert output.startswith(str(folder))
-        return int(output.partition("converted-models")[2].split()[0])
+        return int(re.findall(r"converted-models\W+(\d+)", output)[0])
 
     assert_runs(write(tmp_path / "model.onnx"))
     (mine := folder / "converted-models" / "mine").mkdir()
