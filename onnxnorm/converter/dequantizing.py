@@ -13,7 +13,7 @@ import onnx_ir as ir
 from ..ops.names import Names
 from ..ops.skipping import drop_unused
 from .analysis.fact import known, op, read
-from .editor import other_input
+from .editor import other_input, sole_reader
 
 Maybe = ir.Value | None
 _FLOAT = ir.DataType.FLOAT
@@ -97,17 +97,11 @@ def _source(integers: Maybe, scale: Maybe, zero: Maybe) -> Maybe:
     return known(node).inputs[0] if is_whole else None
 
 
-def _sole_reader(value: ir.Value, op_type: str) -> ir.Node | None:
-    readers = [node for node, _ in value.uses()]
-    is_sole = len(readers) == 1 and not value.is_graph_output() and readers[0].graph is value.graph
-    return readers[0] if is_sole and op(readers[0]) == op_type else None
-
-
 def _chain(node: ir.Node) -> Quantised | None:
     """MatMulInteger, a Cast, and a Mul by the product of the two scales."""
     integers, w, x_zero, zero = _inputs(node, 4)
-    cast = _sole_reader(node.outputs[0], "Cast")
-    last = cast and cast.attributes.get_int("to") == _FLOAT and _sole_reader(cast.outputs[0], "Mul")
+    cast = sole_reader(node.outputs[0], ("Cast",))
+    last = cast and cast.attributes.get_int("to") == _FLOAT and sole_reader(cast.outputs[0], ("Mul",))
     scales = other_input(last, cast.outputs[0]).producer() if cast and last else None
     if not last or not scales or op(scales) != "Mul":
         return None

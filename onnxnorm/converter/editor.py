@@ -51,11 +51,9 @@ class Editor:
     def sole_reader(
         self, value: ir.Value, ops: Collection[str], *, ignoring: Collection[str] = ()
     ) -> ir.Node | None:
-        """The one node that needs `value`, if it is one of `ops` and lies in the same graph."""
-        readers = [node for node, _ in value.uses() if op(node) not in ignoring]
-        if len(readers) != 1 or value.is_graph_output() or readers[0].graph is not value.graph:
-            return None
-        return readers[0] if readers[0] in self.order and op(readers[0]) in ops else None
+        """If it is an original node."""
+        reader = sole_reader(value, ops, ignoring)
+        return reader if reader in self.order else None
 
     def upstream(self, value: ir.Value, ops: Collection[str] = RESHAPES) -> Iterator[ir.Value]:
         """The values that `value` is made from by a short chain of `ops`, nearest first."""
@@ -257,6 +255,14 @@ class Splice:
         known(self._place.graph).insert_before(self._place, node)
         self._nodes.append(node)
         return node
+
+
+def sole_reader(value: ir.Value, ops: Collection[str], ignoring: Collection[str] = ()) -> ir.Node | None:
+    """The one node that needs `value`, if it is one of `ops` and lies in the same graph."""
+    readers = [node for node, _ in value.uses() if op(node) not in ignoring]
+    if len(readers) != 1 or value.is_graph_output() or readers[0].graph is not value.graph:
+        return None
+    return readers[0] if op(readers[0]) in ops else None
 
 
 def other_input(node: ir.Node, value: ir.Value) -> ir.Value:

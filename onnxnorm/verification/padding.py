@@ -14,13 +14,13 @@ class Padding:
     def __init__(self, converted: ir.Model) -> None:
         self._model = converted.clone() if blanked_outputs(converted) else converted
         self.flags = {output.name or "": flags for output, (_, flags) in blanked_outputs(self._model).items()}
-        self._known: dict[int, dict[str, np.ndarray]] = {}
+        self._known: dict[int, tuple[Feeds, dict[str, np.ndarray]]] = {}  # holding them keeps their id theirs
 
     def applied(self, outputs: Outputs, feeds: Feeds) -> Outputs:
         """To the original's outputs."""
         if self.flags and id(feeds) not in self._known:
-            self._known[id(feeds)] = self._real(feeds)
-        real = self._known.get(id(feeds), {})
+            self._known[id(feeds)] = feeds, self._real(feeds)
+        real = self._known[id(feeds)][1] if self.flags else {}
         return outputs | {name: blanked(np.asarray(outputs[name]), flags) for name, flags in real.items()}
 
     def _real(self, feeds: Feeds) -> dict[str, np.ndarray]:

@@ -1,6 +1,9 @@
 """An exported model's folder is converted as a whole."""
 
 import os
+import re
+import subprocess
+import sys
 
 import pytest
 from small_models import assert_computes, block, op_types, result, write
@@ -71,3 +74,12 @@ def test_what_is_refused(exported, source, destination, message):
     (exported.parent / "empty").mkdir()
     with pytest.raises(onnxnorm.OnnxNormError, match=message):
         onnxnorm.convert_folder(exported / source, exported / destination)
+
+
+def test_the_command_gives_each_models_sizes_and_fails_if_one_stays(exported, tmp_path):
+    (exported / "broken.onnx").write_text("not a model")
+    command = [sys.executable, "-m", "onnxnorm", "convert", exported, "-o", tmp_path / "fast", "--no-verify"]
+    ran = subprocess.run(command, capture_output=True, text=True)
+    assert len(re.findall(r"onnx: [\d.]+ kB, from [\d.]+ kB", ran.stdout)) == 2
+    assert ran.returncode == 1 and "broken.onnx stays as it is" in ran.stderr
+    assert (tmp_path / "fast/broken.onnx").read_text() == "not a model"

@@ -3,6 +3,7 @@
 That makes one `batch` and one `sequence` of the many that a transformer has. Each run checks it.
 """
 
+import numpy as np
 import onnx_ir as ir
 
 from ...ops.bodies.builder import Body
@@ -58,7 +59,7 @@ class Assumption:
         ]
         sizes = body.Gather(
             body.Concat(*map(body.Shape, inputs), axis=0),
-            body.Constant(value=ir.tensor(table, ir.DataType.INT64)),
+            body.array(np.array(table, np.int64)),
         )
         largest = body.reduce("Max", sizes, [0], keepdims=0)
         return largest, body.Cast(body.reduce("Max", body.Sub(largest, sizes), []), to=ir.DataType.BOOL)

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
 import onnx_ir as ir
 
 from ...ops.bodies.builder import Body
@@ -153,4 +154,4 @@ class Attended(Mark):
 
 
 def _true(body: Body) -> ir.Value:
-    return body.Constant(value=ir.tensor(True, BOOL))
+    return body.array(np.array(True))

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import reduce
 
+import numpy as np
 import onnx_ir as ir
 
 from ...ops.bodies.builder import Body
@@ -25,7 +26,7 @@ class FlagWriter:
         largest, self._fails = (
             survey.assumption.check(self.body)
             if survey.assumption.groups
-            else (None, self.body.Constant(value=ir.tensor(False, BOOL)))
+            else (None, self.body.array(np.array(False)))
         )
         self._ruler, self._written = survey.ruler(largest), dict[tuple[Marks, Shape], ir.Value]()
         sharing = defaultdict(list)

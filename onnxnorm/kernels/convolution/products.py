@@ -63,7 +63,7 @@ def multiply_strip(
     area: Patch,
     room: Pointer,
 ) -> None:
-    """`sums` has a line for each point. The area's rows are features. `room` is for a layer's weights."""
+    """The area's rows are features. `room` is for a layer's weights."""
 
     def in_floats(layer: Patch, row: Value) -> Packed:
         turned = Panels(room, spectra.depth + 1, taps.band(row) * BREADTH)
