@@ -31,7 +31,7 @@ def kind_of_dimension(name: str) -> str | None:
     """The field of `Scale` that a dimension stands for, "total" for past plus sequence, or None."""
     for kind, pattern in (
         ("total", r"total|past.*\+|\+.*past"),
-        ("past", "past|cache"),
+        ("past", "past|cache(?!_dim)"),
         ("batch", "batch"),
         ("sequence", "seq|token|phoneme"),
     ):
@@ -48,6 +48,8 @@ def guess_size(input_name: str, shape: Sequence[int | str], axis: int, scale: Sc
         return scale.batch
     if input_name == "input_features" and rank == 3:
         return (scale.batch, 80, 3000)[axis]  # Whisper's mel bins and frames
+    if _mentions(name, "cache_dim"):
+        return 64  # the size of a head, which onnxruntime-genai leaves open
     if kind == "past" or (_mentions(input_name, "past") and axis == rank - 2 and kind is None):
         return scale.past
     if kind == "total":
