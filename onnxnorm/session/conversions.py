@@ -55,7 +55,7 @@ def converted(
     """The file, which lasts until `cleanup`; how many nodes of ours it has; and how it was verified."""
     key = _key(request, locations, settings)
     if not (found := _cached(key)):
-        with no_fork, _one_at_a_time():
+        with _one_at_a_time():
             found = _cached(key) or _made(key, request, locations, settings, cleanup)
     record, folder = found
     if record.failure:
@@ -81,7 +81,8 @@ def _cached(key: str) -> tuple[Record, Path] | None:
 @contextmanager
 def _one_at_a_time() -> Iterator[None]:
     """Workers that start together would each convert the same model, and together run out of memory."""
-    from filelock import FileLock
+    with no_fork:  # not for longer: a fork would wait for it while holding a lock of filelock's
+        from filelock import FileLock
 
     with ExitStack() as held:
         with suppress(OSError, NotImplementedError):
@@ -102,7 +103,8 @@ def _made(
 
 
 def _in_new_process(request: Request, settings: Settings, folder: Path) -> Record:
-    from ..trials.processes import in_new_process
+    with no_fork:
+        from ..trials.processes import in_new_process
 
     if isinstance(outcome := in_new_process(_convert, request, settings, folder / FILE_NAME), OSError):
         raise outcome

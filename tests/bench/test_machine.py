@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 import onnxnorm
-from onnxnorm.bench import machine
+from onnxnorm.bench import machine, models
+from onnxnorm.bench.footprint import Footprint
 from onnxnorm.bench.timing import Timing
 from onnxnorm.runtime.compiled import target
 
@@ -23,6 +24,7 @@ def test_a_speed_up_is_the_ratio_of_the_times_beside_it():
 def test_it_names_the_model_and_the_target_and_tells_of_a_busy_machine(monkeypatch, others, notes):
     readings = iter([(0.0, 0.0), (10.0, others)])
     monkeypatch.setattr(machine.Load, "_now", staticmethod(lambda: next(readings)))
+    monkeypatch.setattr(models, "measure_footprint", lambda *arguments: Footprint(1.0, 1.0))
     report = onnxnorm.benchmark(MODEL, MODEL, budget=0.01)
     assert sum("busy" in note for note in report.notes) == notes
     assert (report.to_dict()["model"], report.to_dict()["target"]) == (str(MODEL), target().name)

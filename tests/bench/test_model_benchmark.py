@@ -116,4 +116,4 @@ def test_names_in_a_plot_are_not_mathematics(write, tmp_path):
     plot_benchmark(benchmark(model, model, budget=BRIEF), tmp_path / "plot.svg")
     drawn = (tmp_path / "plot.svg").read_text()
     assert "$^$=1" in drawn
-    assert drawn.count("_$\\frac$.onnx") == 2
+    assert drawn.count("_$\\frac$.onnx") == 3

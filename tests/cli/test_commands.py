@@ -43,7 +43,7 @@ def timed(monkeypatch):
             return cases.pop()
 
         monkeypatch.setattr(models, "race", race)
-        monkeypatch.setattr(models, "measure_footprint", lambda *arguments: Footprint(1.0, None))
+        monkeypatch.setattr(models, "measure_footprint", lambda *arguments: Footprint(1.0, 1.0))
 
     return timed
 

@@ -88,7 +88,8 @@ FIELDS = ("op_type", "inputs", "attributes", "found", "expected")
 
 
 def message(op_type, found, expected):
-    return f"{op_type}(:| node ').*{re.escape(found).replace('inf', '(inf|1.#INF)')}.*expected .*{re.escape(expected)}"
+    found = re.escape(found).replace("inf", "(inf|1.#INF)")  # as Windows spells it
+    return f"{op_type}(:| node ').*{found}.*expected .*{re.escape(expected)}"
 
 
 @pytest.mark.parametrize(FIELDS, FAULTY_ATTRIBUTES + FAULTY_SHAPES)
