@@ -9,6 +9,7 @@ from onnxnorm.runtime import compiled
 from onnxnorm.runtime.compiled import use_target
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read as onnxruntime starts, which is later
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # for the workers, which share the cores
 
 
 def pytest_addoption(parser):

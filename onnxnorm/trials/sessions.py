@@ -36,10 +36,15 @@ def run_errors() -> Iterator[None]:
         raise RunError(" ".join(message.split())) from error
 
 
-def session_options(*, optimize: bool = True, threads: int = 0, plugin: bool = True) -> ort.SessionOptions:
+def session_options(
+    *, optimize: bool = True, threads: int | None = None, plugin: bool = True
+) -> ort.SessionOptions:
+    """A session that is timed has its `threads`, of which 0 leaves the count to onnxruntime."""
     options = ort.SessionOptions()
     options.log_severity_level = _FATAL_ONLY  # whatever it would log as an error, it also raises
-    options.intra_op_num_threads = threads
+    options.intra_op_num_threads = threads or 0
+    if threads is None:  # between a few runs, spinning would only take cores from other work
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if not optimize:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     if plugin:

@@ -283,7 +283,10 @@ def test_convolution(any_tiles, check, precision, number):
         }
         x = np.ascontiguousarray(np.moveaxis(x, 1, -1)) if attributes["x_channels_last"] else x
         (stored, *scales), bias = FORMATS[number].pack(w).values(), random(filters) if index % 3 else None
-        sizes = reference.convolution(x, stored, None, None, *scales, **attributes)[0].shape
+        sizes = (
+            len(x),
+            *reference.convolution(x[:0], stored, None, None, *scales, **attributes)[0].shape[1:],
+        )
         shapes = [None, sizes, sizes, (1, *sizes[1:-1], 1), (2, *sizes[1:])]
         residual = shapes[index % 5] and random(*shapes[index % 5])
         inputs = (x, stored, bias, residual, *scales)
