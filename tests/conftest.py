@@ -1,6 +1,7 @@
 import os
 import re
 
+import numpy as np
 import pytest
 
 import onnxnorm
@@ -30,6 +31,13 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("CI") and not re.search("this (CPU|system)", str(report.longrepr)):
         report.outcome, report.longrepr = "failed", f"skipped in CI: {report.longrepr}"
     return report
+
+
+@pytest.fixture(autouse=True)
+def same_numbers_in_any_order(request):
+    """What a module's generator gives a test must not depend on which tests its worker ran before."""
+    if generator := getattr(request.module, "RANDOM", None):
+        generator.bit_generator.state = np.random.default_rng(0).bit_generator.state
 
 
 @pytest.fixture(params=host_targets(), ids=lambda target: target.name)

@@ -21,6 +21,7 @@ def blocks(page):
 def runnable(page):
     needs_library = "build-library" in str(blocks(page))
     marks = [
+        pytest.mark.deployment,
         pytest.mark.xdist_group("library"),  # beside the other build, whose compiled code it reuses
         pytest.mark.skipif(not shutil.which("cc"), reason="needs a linker"),
     ]

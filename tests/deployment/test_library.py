@@ -21,7 +21,7 @@ from onnxnorm.runtime.plugin import _extensions_library
 ROOT = Path(__file__).parents[2]
 HEADERS = os.environ.get("ONNXRUNTIME_INCLUDE")
 
-pytestmark = pytest.mark.xdist_group("library")
+pytestmark = [pytest.mark.deployment, pytest.mark.xdist_group("library")]
 
 
 def run(*command):
