@@ -36,7 +36,7 @@ def pytest_runtest_makereport():
 @pytest.fixture(autouse=True)
 def same_numbers_in_any_order(request):
     """What a module's generator gives a test must not depend on which tests its worker ran before."""
-    if generator := getattr(request.module, "RANDOM", None):
+    if isinstance(generator := getattr(request.module, "RANDOM", None), np.random.Generator):
         generator.bit_generator.state = np.random.default_rng(0).bit_generator.state
 
 
