@@ -41,9 +41,12 @@ def convert_folder(
         raise OnnxNormError(f"{source} holds no .onnx file")
 
     outcomes: dict[str, Conversion | OnnxNormError] = {}
-    replaced, needed = set[Path](), set[Path]()
+    replaced, needed, stores = set[Path](), set[Path](), {source.resolve()}
     for name in models:
-        data = {(source / name).parent / it for it in outline_of(str(source / name)).locations}
+        outline = outline_of(str(source / name))
+        data = {(source / name).parent / it for it in outline.locations}
+        if outline.tensors:  # a download's files are links into the store that holds its weights
+            stores.add((source / name).resolve().parent)
         (destination / name).parent.mkdir(parents=True, exist_ok=True)
         try:
             outcomes[name.as_posix()] = convert(
@@ -53,8 +56,6 @@ def convert_folder(
         except OnnxNormError as error:
             outcomes[name.as_posix()] = error
             needed |= data
-    # A download's files are links into one store.
-    stores = {source.resolve(), *((source / name).resolve().parent for name in models)}
     for name in () if in_place else names:
         if source / name in needed or source / name not in replaced:
             _copy(source / name, destination / name, stores)

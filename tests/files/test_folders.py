@@ -62,6 +62,15 @@ def test_links_into_a_download_are_followed_and_others_are_not(exported, tmp_pat
     assert (out / "config.json").read_text() == "{}" and "XWPlusB" not in op_types(blobs / "other.onnx")
 
 
+@pytest.mark.skipif(os.name != "posix", reason="this system lets only some users make links")
+def test_a_link_is_not_followed_for_being_named_like_a_model(exported, tmp_path):
+    (tmp_path / "private.txt").write_text("private")
+    for name in ("named.onnx", "notes.txt"):
+        (exported / name).symlink_to(tmp_path / "private.txt")
+    onnxnorm.convert_folder(exported, out := tmp_path / "fast", verify=False)
+    assert (out / "named.onnx").is_symlink() and (out / "notes.txt").is_symlink()
+
+
 @pytest.mark.parametrize(
     ("source", "destination", "message"),
     [
