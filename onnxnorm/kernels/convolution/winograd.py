@@ -46,7 +46,7 @@ def _prepare(
     features = down.cut.parts * across.cut.parts * filters.padded
     is_short = (job.axes[0].size == 1) & (job.axes[1].length < LONG)
     rounds = repays_rounding(tiling.plan, tiles, features, job.filters) & ~is_short & may_round
-    spectra = _spectra_for(tiling, tiles, features, rounds)
+    spectra = _spectra_for(tiling, tiles, features)
     size = ceil_div(features, spectra.depth) * spectra.points * spectra.apart
     words = select(rounds, RoundedSpectra(spectra.start, spectra).size(features), 0) if may_round else lift(0)
     with borrow_each(resources, FLOAT32, (size + _SPARE * STRIDE, words)) as (floats, integers):
@@ -62,7 +62,7 @@ def _prepare(
         )
 
 
-def _spectra_for(tiling: Tiling, tiles: Value, features: Value, rounds: Value) -> Spectra:
+def _spectra_for(tiling: Tiling, tiles: Value, features: Value) -> Spectra:
     """Without their memory."""
     layers, is_few = ceil_div(features, DEEPEST), are_few(tiling.plan, tiles)
     depth = select(is_few, SHALLOW, round_up(ceil_div(features, layers), PANEL))
