@@ -28,3 +28,10 @@ def test_weights_are_copied_as_seldom_and_as_narrow_as_can_be(dtype, last):
     w = np.random.default_rng(0).standard_normal((64, 48)).astype(dtype).astype("f")
     converted = convert(model("(float[N, 64] x) => (float[N, 48] y) { y = MatMul(x, w) }", w=w))
     assert body_of(converted) == ["Transpose", "Reshape", *last, "MatMul"]
+
+
+def test_a_norm_over_the_same_axes_from_another_operator_is_not_marked():
+    text = "(float[2, 8, 5] x) => (float[2, 8, 5] y) { y = LayerNormalization(x, s) }"
+    converted = convert(model(text, s=(5,)))
+    assert "was_instance_norm" not in converted.attributes("LayerNorm")
+    assert body_of(converted) == ["LayerNormalization"]

@@ -83,6 +83,11 @@ MODELS = {
         {"x": [1, 64, 65], "y": [1, 64, 32], "w": [64, 64, 1], "v": [64, 64, 3]},
         "a = Conv<strides = [2]>(x, w)  b = Tanh(a)  y = Conv<pads = [1, 0]>(b, v)",
     ),
+    "instance_norm": (
+        "full",
+        {"x": [2, 3, 5], "y": [2, 3, 5], "scale": [3], "bias": [3]},
+        "y = InstanceNormalization(x, scale, bias)",
+    ),
     "dead_rows": (
         "full",
         {"x": [2, 6, 16], "y": [2, 16], "w": [16, 16], "gain": [16]},
