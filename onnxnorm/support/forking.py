@@ -5,7 +5,7 @@ import os
 import threading
 
 no_fork = threading.RLock()
-"""Held while importing on first use, converting for a session, or calling LLVM."""
+"""Held while importing on first use, starting a process, or calling LLVM."""
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import ParamSpec, TypeVar
 
 from ..support.errors import OnnxNormError
+from ..support.forking import no_fork
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -27,14 +28,17 @@ def in_new_process(function: Callable[P, R], *arguments: P.args, **keywords: P.k
     if getattr(sys, "frozen", False) or not sys.executable:  # it would start the application again
         raise ProcessError(1, "this program has no Python interpreter to start")
     command = [sys.executable, "-P", "-c", _CHILD, os.fspath(Path(__file__).parents[2])]
-    child = subprocess.run(
-        command, input=pickle.dumps((function, arguments, keywords)), capture_output=True, env=_environment()
-    )
+    job, pipe = pickle.dumps((function, arguments, keywords)), subprocess.PIPE
+    with no_fork:  # a fork would inherit the child's ends of the pipes, and keep them from ever closing
+        child = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env=_environment())
+    with child:
+        try:
+            result, words = child.communicate(job)
+        finally:
+            child.kill()  # in case this process is interrupted
     if child.returncode:
-        raise ProcessError(
-            child.returncode, child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        )
-    return pickle.loads(child.stdout)
+        raise ProcessError(child.returncode, words.decode(errors="replace").strip().rpartition("\n")[2])
+    return pickle.loads(result)
 
 
 def _environment() -> dict[str, str]:

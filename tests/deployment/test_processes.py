@@ -153,16 +153,26 @@ def test_an_onnx_op_with_the_name_of_one_of_ours(run, tmp_path):
     ] * 3
 
 
-@pytest.mark.parametrize("module", ["onnxnorm.session", "onnxnorm.trials.processes"])
-def test_a_fork_while_another_thread_opens_the_first_session(module, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "moment", ["import onnxnorm.session.entries", "subprocess.Popen", "pickle.find_class"]
+)
+def test_a_fork_while_another_thread_opens_the_first_session(moment, tmp_path, monkeypatch):
+    """In an import, with the converting process half started, and with the cache's lock held."""
     script = f"""if True:
-        import os, signal, sys, threading, onnxnorm
+        import os, signal, sys, threading, time, onnxnorm
+
+        def pause(event, arguments):
+            if {moment!r} in (event, event == "import" and "import " + arguments[0]) and not reached.is_set():
+                reached.set()
+                time.sleep(0.3)
+
+        reached = threading.Event()
+        sys.addaudithook(pause)
         thread = threading.Thread(target=lambda: onnxnorm.InferenceSession(sys.argv[1]))
         thread.start()
-        while {module!r} not in sys.modules:
-            pass
+        assert reached.wait(60)
         if not os.fork():
-            signal.alarm(30)
+            signal.alarm(60)
             onnxnorm.InferenceSession(sys.argv[1])
             os._exit(0)
         thread.join()
