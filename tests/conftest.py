@@ -11,6 +11,7 @@ from onnxnorm.runtime.compiled import use_target
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read as onnxruntime starts, which is later
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # for the workers, which share the cores
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of many child processes compiles the package again
 
 
 def pytest_addoption(parser):
