@@ -49,7 +49,7 @@ def convert(
     source: StrPath,
     destination: StrPath,
     precision: str = "full",
-    verify: bool = True,
+    verify: bool | Callable[[Report], bool] = True,
     *,
     skip_padding: bool = False,
     inputs: GivenInputs = None,
@@ -67,6 +67,7 @@ def convert(
     Args:
         precision: "full", "fast" for 16-bit products, or "int8" for 8-bit ones where those will do.
         verify: Whether to compare the result with the original, raising `MismatchError` if they differ.
+            A function decides that from the report, before anything is written.
         skip_padding: Whether outputs that have a row for each position may be 0 at the padded ones.
         inputs, dims, shapes, tolerance: How to compare them, as for `onnxnorm.verify`.
         only, skip: The kinds or node names to convert, or to leave.
@@ -91,11 +92,11 @@ def convert(
         files.check_destination(destination)
         options = {"only": only, "skip": skip, "wide": wide}
         report = rewrite(model, precision=precision, skip_padding=skip_padding, progress=progress, **options)
-        conversion = Conversion(**vars(report))
+        conversion, verifies = Conversion(**vars(report)), verify(report) if callable(verify) else verify
         announce("Writing the converted model")
         with suppress(_TooCoarse), files.staged(model, destination) as draft:
             del model  # verification loads both files
-            if verify:
+            if verifies or wide:
                 with verifier(source, draft, Request(inputs, dims, shapes), tolerance, progress) as checking:
                     conversion.verification = verdict(checking, is_last)
             return conversion

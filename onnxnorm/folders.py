@@ -37,7 +37,7 @@ def convert_folder(
     if destination.exists() and not destination.is_dir():
         raise OnnxNormError(f"cannot write {destination}: it is a file, and {source} is a folder")
     names = list(_contents(source))
-    if not (models := [name for name in names if name.suffix.lower() == ".onnx"]):
+    if not (models := models_in(source)):
         raise OnnxNormError(f"{source} holds no .onnx file")
 
     outcomes: dict[str, Conversion | OnnxNormError] = {}
@@ -60,6 +60,11 @@ def convert_folder(
         if source / name in needed or source / name not in replaced:
             _copy(source / name, destination / name, stores)
     return outcomes
+
+
+def models_in(folder: Path) -> list[Path]:
+    """By their paths within it."""
+    return [name for name in _contents(folder) if name.suffix.lower() == ".onnx"]
 
 
 def _contents(folder: Path) -> Iterator[Path]:

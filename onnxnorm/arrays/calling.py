@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..jit import Target
+from ..jit import Target, entry_of
 from ..jit.memory import CACHE_LINE
 from ..ops.schema import MAX_RANK, Attribute, Operator, Setting
 from ..runtime import attributes
@@ -79,7 +79,7 @@ def _output(outputs: list[Any], index: int, dims: Any, rank: int, data: int) -> 
         outputs[index] = error
 
 
-_OUTPUT = ctypes.cast(_output, ctypes.c_void_p).value
+_OUTPUT = entry_of(_output)
 
 
 def _empty(shape: list[int], dtype: np.dtype) -> np.ndarray:

@@ -9,6 +9,7 @@ from pathlib import Path
 import onnxruntime as ort
 
 from ..conversion import convert
+from ..converter import Report
 from ..converter.dequantizing import is_quantised
 from ..files import StrPath, load, save
 from ..ops.graphs import all_nodes, is_random
@@ -18,6 +19,7 @@ from ..trials.inputs import Interface
 from ..trials.processes import ProcessError, in_new_process
 from ..trials.sessions import session_options
 from ..verification import MismatchError
+from ..verification.pieces import can_widen
 
 
 @dataclass(frozen=True)
@@ -73,13 +75,11 @@ def conversions(
         label = "converted" if precision == "full" else precision
         path = folder / f"{label}.onnx"
         make = partial(convert, source, path, precision, skip_padding=skip_padding)
-        report = make(verify=False)
-        # It is verification that decides which of these keep their few bits.
-        if any(it.precision == ("fast" if it.kind == "conv" else "int8") for it in report.replacements):
-            try:
-                report = make(verify=True)
-            except MismatchError as error:
-                notes.append(f"--precision {precision} is timed, but would be refused: {error}")
+        try:
+            report = make(verify=_depends_on_verification)
+        except MismatchError as error:
+            notes.append(f"--precision {precision} is timed, but would be refused: {error}")
+            report = make(verify=False)
         if any(it.precision == precision for it in report.replacements) or (
             precision == "full" and report.changed
         ):
@@ -89,6 +89,10 @@ def conversions(
     if skip_padding and not report.skipping.zeroed:
         notes.append(f"--skip-padding does not apply: {report.skipping.obstacle}.")
     return contenders
+
+
+def _depends_on_verification(report: Report) -> bool:
+    return any(can_widen(it.precision, it.kind == "conv") for it in report.replacements)
 
 
 def stock_int8(source: Path, folder: Path) -> Contender | None:

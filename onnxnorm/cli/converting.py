@@ -60,9 +60,8 @@ def convert(
             progress=progress,
         )
         # Beforehand, as the result may take the source's place.
-        sizes = {
-            path: size_on_disk(path) for path in (model.rglob("*.[oO][nN][nN][xX]") if is_folder else [model])
-        }
+        names = folders.models_in(model) if is_folder else [Path()]
+        sizes = {model / name: size_on_disk(model / name) for name in names}
         if is_folder:
             outcomes = folders.convert_folder(model, output, precision, verify, **chosen)
         else:

@@ -135,12 +135,8 @@ class Splice:
 
     def adopt(self, body: Body, results: Sequence[ir.Value]) -> None:
         """Inserts those of the body's nodes that the results need."""
-        needed = body.needed(results)
-        for node in body.tape.nodes:
-            if node in needed:
-                self._insert_standard(node)
-            else:
-                node.resize_inputs(0)
+        for node in body.needed(results):
+            self._insert_standard(node)
 
     def ours(
         self,

@@ -34,7 +34,7 @@ from .integers import (
     narrowed,
     nearest_integers,
 )
-from .loader import load
+from .loader import entry_of, load
 from .memory import (
     CACHE_LINE,
     Place,
@@ -107,6 +107,7 @@ __all__ = [
     "define",
     "dot_pairs",
     "dot_quads",
+    "entry_of",
     "external",
     "groups",
     "lane_numbers",

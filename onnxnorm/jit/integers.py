@@ -90,11 +90,8 @@ def nearest_integers(value: Value) -> Value:
     if value.lanes == 16 and "avx512f" not in target.features:
         return _by_halves(nearest_integers, value)
     if value.lanes == 16:
-        rest = [
-            lift(0, INT32, 16).node,
-            lift(-1, INT16).node,
-            lift(4, INT32).node,
-        ]  # unmasked, as rounding is set
+        # Unmasked, and in the current rounding mode.
+        rest = [lift(0, INT32, 16).node, lift(-1, INT16).node, lift(4, INT32).node]
         return Value(call_named("llvm.x86.avx512.mask.cvtps2dq.512", kind, [value.node, *rest]))
     name = "avx.cvt.ps2dq.256" if value.lanes == 8 else "sse2.cvtps2dq"
     return Value(call_named(f"llvm.x86.{name}", kind, [value.node]))

@@ -19,6 +19,11 @@ WINDOWS_IMPORTS = {
 _serial_numbers = count()
 
 
+def entry_of(function: "ctypes._PointerLike") -> int:
+    """Its address, which for a callback is valid as long as that is kept."""
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
 def load(code: bytes, symbol: str, **imports: int) -> int:
     """The address of `symbol`, valid for good. The code may call the C library and `imports`."""
     llvm.initialize_native_target()
@@ -41,7 +46,7 @@ def _linker() -> llvm.LLJIT:
 def _load_on_windows(code: bytes, symbol: str, imports: dict[str, int]) -> int:
     """JITLink is not to be had there, and only this other linker keeps code within reach of its constants."""
     for name, (dll, export) in WINDOWS_IMPORTS.items():
-        llvm.add_symbol(name, ctypes.cast(ctypes.CDLL(dll)[export], ctypes.c_void_p).value)
+        llvm.add_symbol(name, entry_of(ctypes.CDLL(dll)[export]))
     for name, address in imports.items():
         llvm.add_symbol(name, address)
     machine = llvm.Target.from_triple(host_triple()).create_target_machine(codemodel="small")  # or ELF

@@ -9,15 +9,12 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
+from .elementwise import ELEMENTWISE
 from .graphs import by_port, our_operator, restate_revision
 from .names import Names
 from .schema import CHANNELS_LAST, CONVOLUTION
 
 _SUFFIX = ".channels_last"
-_ELEMENTWISE = {
-    *("Add", "Sub", "Mul", "Div", "Sum", "Max", "Min", "Pow", "Neg", "Abs", "Identity", "Clip", "Erf"),
-    *("Relu", "LeakyRelu", "Elu", "Gelu", "Mish", "Softplus", "Sigmoid", "HardSigmoid", "HardSwish", "Tanh"),
-}
 
 
 def to_last(rank: int) -> list[int]:
@@ -27,6 +24,11 @@ def to_last(rank: int) -> list[int]:
 
 def to_first(rank: int) -> list[int]:
     return [0, rank - 1, *range(1, rank - 1)]
+
+
+def filter_axes(rank: int, transposed: bool) -> list[int]:
+    """The `perm` from our `[*kernel, C, M]` to Conv's `[M, C, ...]`, or ConvTranspose's `[C, M, ...]`."""
+    return [*[rank - 2, rank - 1][:: 1 if transposed else -1], *range(rank - 2)]
 
 
 def turn(model: ir.Model, channels_last: bool) -> list[ir.Value]:
@@ -93,7 +95,7 @@ def _alike(node: ir.Node | None) -> list[ir.Value]:
     """Those of its values that must lie alike."""
     if node is not None and our_operator(node) == CONVOLUTION:
         return list(filter(None, (node.outputs[0], by_port(node).get("Residual"))))
-    if node is None or node.domain or node.op_type not in _ELEMENTWISE:
+    if node is None or node.domain or node.op_type not in ELEMENTWISE:
         return []
     operands = [value for value in node.inputs if value and not _is_scalar(value)]
     return operands and [*operands, *node.outputs]

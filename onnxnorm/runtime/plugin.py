@@ -10,7 +10,7 @@ from weakref import WeakSet
 
 import onnxruntime
 
-from ..jit import ADDRESS, Program, call, external, load
+from ..jit import ADDRESS, Program, call, entry_of, external, load
 from ..jit.targets import host_targets
 from ..ops.schema import OPERATORS
 from ..support.errors import OnnxNormError
@@ -79,11 +79,7 @@ def _library() -> str:
 
 def _operators() -> list[int]:
     code = object_code(f"plugin_{target().architecture}", _glue)
-    address = load(
-        code,
-        OPERATORS_SYMBOL,
-        **{name: ctypes.cast(f, ctypes.c_void_p).value or 0 for name, f in _CALLBACKS.items()},
-    )
+    address = load(code, OPERATORS_SYMBOL, **{name: entry_of(it) for name, it in _CALLBACKS.items()})
     return ctypes.CFUNCTYPE(ctypes.POINTER(ctypes.c_void_p))(address)()[: len(SIGNATURES)]
 
 

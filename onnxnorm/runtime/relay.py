@@ -11,6 +11,7 @@ from ctypes import CFUNCTYPE, POINTER, c_char_p, c_size_t, c_uint32, c_void_p
 from functools import cache
 from pathlib import Path
 
+from ..jit import entry_of
 from ..jit.targets import host_architecture
 from ..ops.schema import DOMAIN
 from ..support.errors import OnnxNormError
@@ -71,4 +72,4 @@ def _api(base: ctypes.Array[c_size_t]) -> ctypes.Array[c_size_t]:
 def _address(callback: "ctypes._CFunctionType") -> int:
     """Valid for good."""
     _kept.append(callback)
-    return ctypes.cast(callback, c_void_p).value or 0
+    return entry_of(callback)

@@ -8,12 +8,22 @@ import onnx_ir as ir
 
 from .. import files
 from ..conversion import convert
-from ..converter import rewrite
+from ..converter import Report
 from ..ops.bodies import define, inline
 from ..ops.outline import Source
 from ..support.errors import OnnxNormError, explained
 from ..support.scratch import scratch_folder
 from .conversions import Request, Settings
+
+
+class _Unchanged(Exception):
+    """Ends a conversion before it writes a mere copy."""
+
+
+def _require_change(report: Report) -> bool:
+    if not report.changed:
+        raise _Unchanged
+    return True
 
 
 def convert_for_session(request: Request, settings: Settings, destination: Path) -> str:
@@ -22,12 +32,13 @@ def convert_for_session(request: Request, settings: Settings, destination: Path)
         source = request.source
         if isinstance(source, bytes) or request.data_folder:
             source = str(files.write_scratch(_load(request), scratch))
-        if not rewrite(
-            files.load(source), precision=settings.precision, skip_padding=settings.skip_padding
-        ).changed:
-            return ""
         result = scratch / "converted.onnx" if request.in_one_file else destination
-        report = convert(source, result, settings.precision, skip_padding=settings.skip_padding)
+        try:
+            report = convert(
+                source, result, settings.precision, _require_change, skip_padding=settings.skip_padding
+            )
+        except _Unchanged:
+            return ""
         assert report.verification is not None
         if report.verification.scope == "nothing":
             raise OnnxNormError(f"its conversion cannot be verified, as {report.verification.reason}")

@@ -44,9 +44,13 @@ def precision_of(node: ir.Node) -> str:
     return "fast" if node.attributes.get_string("precision") == "fast" else layout.precision
 
 
-def can_widen(node: ir.Node) -> bool:
-    """Whether a conversion gives it more bits if verification fails."""
-    return precision_of(node) == ("fast" if our_operator(node) == CONVOLUTION else "int8")
+def can_widen(precision: str, is_convolution: bool) -> bool:
+    """Whether a conversion gives such a node more bits if verification fails."""
+    return precision == ("fast" if is_convolution else "int8")
+
+
+def is_narrow(node: ir.Node) -> bool:
+    return can_widen(precision_of(node), our_operator(node) == CONVOLUTION)
 
 
 def rounding_bound(nodes: Collection[ir.Node]) -> float:

@@ -30,7 +30,7 @@ from .likeness import Likeness, likeness
 from .outcome import MismatchError, Verification
 from .outputs import Comparison, Observation
 from .padding import Padding
-from .pieces import Twins, can_widen, find_pieces, name_nodes, precision_of, rounding_bound
+from .pieces import Twins, find_pieces, is_narrow, name_nodes, precision_of, rounding_bound
 from .piecewise import Agreement, check_piece
 from .samples import Request, Trial, caches_among, run_trials
 from .sensitivity import costliest
@@ -117,7 +117,7 @@ class Verifier:
         # The file runs as it is, but what is cut out of it must not round to float16 at the cuts.
         floor = BOUNDS["float16"] if widen(self._original) else 0.0
         self._judge = Judge(max(floor, rounding_bound(self._ours or nodes)), tolerance)
-        self.narrow = {node.name or "" for node in self._ours if can_widen(node)}
+        self.narrow = {node.name or "" for node in self._ours if is_narrow(node)}
         self._is_int8 = "int8" in map(precision_of, self._ours)
         if self._is_int8:
             self._judge = self._judge._replace(

@@ -6,14 +6,14 @@ import numpy as np
 
 from ..trials.comparison import Judge, Results, is_float
 from .interior import Interior
-from .pieces import Twins, can_widen
+from .pieces import Twins, is_narrow
 
 _AIM = 0.8  # of the bound, as other inputs and the layers' joint effect move the error too
 
 
 def costliest(interior: Interior, judge: Judge, watched: Sequence[str], excess: float) -> set[str]:
     """Enough to bring the `watched` values within their bounds, which one exceeded by that factor."""
-    pieces = [piece for piece in interior.pieces if can_widen(piece.node)]
+    pieces = [piece for piece in interior.pieces if is_narrow(piece.node)]
     observed, chosen = interior.observed, set[str]()
     errors = []
     for piece in pieces:

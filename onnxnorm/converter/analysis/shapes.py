@@ -8,19 +8,12 @@ from typing import Any
 
 import onnx_ir as ir
 
+from ...ops.elementwise import BROADCASTING, ELEMENTWISE, MICROSOFT_GELUS
 from .fact import Fact, attribute, op, reduced_axes
 from .polynomial import Polynomial
 from .sizes import Dim, Shape, as_dim, broadcast, count, derived, expanded, floor_quotient, is_size, unknown
 
 _TO_THE_END = 2**31 - 1
-_BROADCASTING = (
-    *("Add", "Sub", "Mul", "Div", "Pow", "Mod", "Min", "Max", "Sum", "Mean"),
-    *("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual", "And", "Or", "Xor", "Where"),
-)
-_UNARY = (
-    *("Cast", "CastLike", "Clip", "Erf", "Gelu", "Identity", "Neg", "Reciprocal", "Relu", "Sigmoid", "Sqrt"),
-    *("Swish", "Tanh", "com.microsoft.Gelu", "com.microsoft.FastGelu", "com.microsoft.QuickGelu"),
-)
 
 
 def with_implied_rank(node: ir.Node, inputs: list[Any]) -> list[Any]:
@@ -41,7 +34,7 @@ def counts_from_the_end(node: ir.Node, inputs: Sequence[Fact | None]) -> bool:
     """Whether the node does the same to its inputs' last axes however many come before them."""
     if op(node).startswith("Reduce"):
         return bool(attribute(node, "keepdims", 1)) and reduced_axes(node, inputs) is not None
-    return op(node) in (*_BROADCASTING, *_UNARY)
+    return op(node) in (*ELEMENTWISE, *MICROSOFT_GELUS, "CastLike")
 
 
 def _elementwise(node: ir.Node, *inputs: Any) -> Shape:
@@ -145,7 +138,7 @@ def _slice_length(dim: Dim, start: Dim, end: Dim, step: Dim) -> Dim:
 
 
 RULES: dict[str, Callable[..., Shape | None]] = {
-    **dict.fromkeys(_BROADCASTING, _elementwise),
+    **dict.fromkeys(BROADCASTING, _elementwise),
     "Concat": _concat,
     "ConstantOfShape": _constant_of_shape,
     "Expand": _expand,

@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ...ops.formats import Format, Stored
+from ...ops.layouts import filter_axes
 from ..analysis.fact import attribute, holds, op
 from ..analysis.sizes import is_static
 from ..editor import Editor
@@ -18,8 +19,8 @@ class _Filters(Format):
     """Conv's own `[M, C, ...]`, or ConvTranspose's `[C, M, ...]`, as a row for each channel of each tap."""
 
     def unpack(self, stored: Stored, depth: int, columns: int) -> np.ndarray:
-        sides = (-1, -2) if self.name == "Conv" else (-2, -1)
-        return np.moveaxis(stored["W"], (0, 1), sides).reshape(depth, columns)
+        order = filter_axes(stored["W"].ndim, self.name == "ConvTranspose")
+        return stored["W"].transpose(np.argsort(order)).reshape(depth, columns)
 
 
 def read(node: ir.Node, editor: Editor) -> Convolution:

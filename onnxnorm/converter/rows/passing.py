@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
+from ...ops.elementwise import ELEMENTWISE, MICROSOFT_GELUS
 from ...ops.graphs import opset_of
 from ...ops.schema import DOMAIN
 from ..analysis.fact import FLOATS, RESHAPES, Fact, attribute, known, op, permutation, reduced_axes
@@ -98,12 +99,7 @@ def _is_row_norm(node: ir.Node) -> bool:
 
 
 _RULES: dict[str, Rule] = {
-    **named(
-        "", _elementwise, "Add Sub Mul Div Pow Min Max Sum Mean Where Neg Abs Clip Cast Expand Sqrt Log Exp"
-    ),
-    **named("", _elementwise, "Reciprocal Sin Cos Erf Tanh Sigmoid HardSigmoid Softplus Softsign"),
-    **named("", _elementwise, "Relu LeakyRelu PRelu Elu Selu Gelu Swish HardSwish Mish"),
-    **named("com.microsoft", _elementwise, "Gelu FastGelu QuickGelu BiasGelu"),
+    **dict.fromkeys((*ELEMENTWISE, *MICROSOFT_GELUS, "Expand"), _elementwise),
     **named("", _softmax, "Softmax LogSoftmax"),
     **named(
         "", _from_axis, "LayerNormalization SimplifiedLayerNormalization RMSNormalization LpNormalization"
@@ -120,7 +116,7 @@ _RULES: dict[str, Rule] = {
     f"{DOMAIN}.LayerNorm": lambda step: step.along([-1] if _is_row_norm(step.node) else None, 0, 3),
     f"{DOMAIN}.Rotary": lambda step: {0: list(swapped((0, 1, 2, None), attribute(step.node, "transposed")))},
 }
-_MAY_OVERFLOW = {("Div", 1), ("Pow", 1), ("Sqrt", 0), ("Log", 0), ("Exp", 0), ("Reciprocal", 0)}
+_MAY_OVERFLOW = {("Div", 1), ("Mod", 1), ("Pow", 1), ("Sqrt", 0), ("Log", 0), ("Exp", 0), ("Reciprocal", 0)}
 
 
 def passages(node: ir.Node, result: ir.Value, facts: Facts, model: ir.Model) -> Iterator[Passage]:

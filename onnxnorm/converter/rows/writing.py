@@ -69,12 +69,9 @@ class FlagWriter:
 
 def add_nodes(editor: Editor, body: Body, results: Iterable[ir.Value], stem: str) -> None:
     """Those of the body's that the results need, wherever their inputs allow."""
-    needed, graph = set(body.needed(list(results))), editor.model.graph
-    for node in body.tape.nodes:
-        if node in needed:
-            node.name = editor.names.for_node(f"{stem}/{node.op_type}")
-            node.outputs[0].name = editor.names.for_value(f"{node.name}_output")
-            graph.append(node)
-        else:
-            node.resize_inputs(0)
+    graph = editor.model.graph
+    for node in body.needed(list(results)):
+        node.name = editor.names.for_node(f"{stem}/{node.op_type}")
+        node.outputs[0].name = editor.names.for_value(f"{node.name}_output")
+        graph.append(node)
     graph.sort()

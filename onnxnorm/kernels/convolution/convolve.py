@@ -21,6 +21,7 @@ from ..products.weights import Packed
 from ..resources import TASK_WORK, Resources
 from .geometry import Axis, Span, Tiling
 from .images import Activation, Image, Result
+from .taps import Filters
 
 FEW_BLOCKS = 8  # with fewer, the threads share each
 
@@ -40,6 +41,10 @@ class Job(NamedTuple):
     @property
     def filters(self) -> Value:
         return self.w.panels.columns
+
+    @property
+    def stored(self) -> Filters:
+        return Filters(self.w.panels, self.channels)
 
     def sample(self, index: Value) -> "Job":
         down, across = self.axes

@@ -29,7 +29,7 @@ from .images import line_size, read_block, write_run
 from .integers import RoundedSpectra, repays_rounding
 from .products import BREADTH, SHALLOW, TOGETHER, are_few, multiply_strip, room_for_weights
 from .schemes import PLANS
-from .taps import DEEPEST, Filters, Taps
+from .taps import DEEPEST, Taps
 from .transforms import STRIDE, Spectra, Sums, tile_of, transform_inputs, transform_products
 
 _SPARE = 24  # rows, which the tallest tile may read past the last
@@ -42,8 +42,7 @@ def winograd_sums(tiling: Tiling, may_round: bool) -> Method:
 def _prepare(
     tiling: Tiling, may_round: bool, resources: Resources, job: Job, down: Span, across: Span
 ) -> Iterator[Strip]:
-    filters, tiles = Filters(job.w.panels, job.channels), down.tiles * across.tiles
-    features = down.cut.parts * across.cut.parts * filters.padded
+    tiles, features = down.tiles * across.tiles, down.cut.parts * across.cut.parts * job.stored.padded
     is_short = (job.axes[0].size == 1) & (job.axes[1].length < LONG)
     rounds = repays_rounding(tiling.plan, tiles, features, job.filters) & ~is_short & may_round
     spectra = _spectra_for(tiling, tiles, features)
@@ -52,7 +51,7 @@ def _prepare(
     with borrow_each(resources, FLOAT32, (size + _SPARE * STRIDE, words)) as (floats, integers):
         spectra = spectra._replace(start=floats)
         floats.clear(select(spectra.tiles > tiles, size, 0))
-        _read_windows(resources, tiling.plan, spectra, job, filters, down, across)
+        _read_windows(resources, tiling.plan, spectra, job, down, across)
         rounded = RoundedSpectra(integers.where(rounds, Pointer(None)), spectra) if may_round else None
         if rounded is not None:
             with when(rounds):
@@ -72,7 +71,7 @@ def _spectra_for(tiling: Tiling, tiles: Value, features: Value) -> Spectra:
 
 
 def _read_windows(
-    resources: Resources, plan: Value, spectra: Spectra, job: Job, filters: Filters, down: Span, across: Span
+    resources: Resources, plan: Value, spectra: Spectra, job: Job, down: Span, across: Span
 ) -> None:
     """A vector of channels at a time."""
     lanes = lift(lanes_of(FLOAT32))
@@ -82,7 +81,7 @@ def _read_windows(
             pixels, x = Lines(start, line), job.x.after(first * job.x.channel)
             read_block(pixels, lanes, x, minimum(job.channels - first, lanes), down, across, job.before)
             for chosen in cases(plan, range(len(PLANS))):
-                transform_inputs(PLANS[chosen], spectra, first, filters.padded, pixels, down, across)
+                transform_inputs(PLANS[chosen], spectra, first, job.stored.padded, pixels, down, across)
 
 
 def _strip(
@@ -110,7 +109,7 @@ def _strip(
         sums = Sums(room, spectra.tiles, width, apart)
         for number in loop(turns):
             turn = number // across.cut.axis.spread, number % across.cut.axis.spread
-            taps = Taps(Filters(job.w.panels, job.channels), down.cut, across.cut, turn)
+            taps = Taps(job.stored, down.cut, across.cut, turn)
             multiply_strip(tiling.plan, sums, spectra, rounded, taps, area, weights)
             for column in loop(0, area.columns, lanes):
                 block = Lines(pixels + select(turns > 1, column * size, 0), across.extent * lanes)

@@ -42,7 +42,6 @@ from .operands import Left
 GROUP = 4  # rows that are rounded together
 EVEN_LIMIT = sum(LIMITS["int15"]) // 2
 """For both sides, where neither is stored."""
-_ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the lowest bits
 EXPONENT = 0xFF << 23
 SAFE = (127 - 40 << 23, 127 + 40 << 23)  # the bits of the magnitudes whose squares can be summed as they are
 
@@ -154,7 +153,7 @@ def _round_group(limit: int, kernel: MicroKernel, out: Left, group: Group) -> No
     for start in loop(0, count, 2 * width):
         for row, copy in enumerate(values):
             factor = per_step.shuffle([row] * width)
-            halves = (nearest(copy[Lanes(start + offset, width)] * factor) for offset in (0, width))
+            halves = (nearest_integers(copy[Lanes(start + offset, width)] * factor) for offset in (0, width))
             (out.words + row * out.stride + start // 2).store(narrowed(*halves).view(INT32))
     if out.terms is not None:
         out.terms.store(_row_terms(kernel, out, ceil_div(count, 2)))
@@ -180,10 +179,6 @@ def round_columns(
     for index in loop(first, stop, 2):
         low, high = (nearest_integers(row(minimum(index + i, stop - 1)) * per_step) for i in (0, 1))
         (words + (index - first) // 2 * PANEL).store(low & 0xFFFF | high << 16)
-
-
-def nearest(value: Value) -> Value:
-    return (value + _ROUNDER).view(INT32) - lift(_ROUNDER, FLOAT32).view(INT32)
 
 
 def reciprocal_of_power(bits: Value) -> Value:

@@ -39,11 +39,13 @@ class Body:
         return self.Constant(value=ir.tensor(array))
 
     def needed(self, outputs: Sequence[ir.Value]) -> list[ir.Node]:
-        """The nodes that the outputs depend on: onnxruntime would run the others too."""
+        """The nodes that the outputs depend on. The others, which onnxruntime would run too, are cut off."""
         live = set(outputs)
         for node in reversed(self.tape.nodes):
             if not live.isdisjoint(node.outputs):
                 live.update(value for value in node.inputs if value)
+            else:
+                node.resize_inputs(0)
         return [node for node in self.tape.nodes if not live.isdisjoint(node.outputs)]
 
     def widen(self, stored: ir.Value) -> ir.Value:

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from ...support.errors import OnnxNormError
 from ..formats import KN
-from ..layouts import to_first, to_last
+from ..layouts import filter_axes, to_first, to_last
 from .activations import ACTIVATIONS
 from .builder import Body
 from .call import Invocation, Outcomes
@@ -22,8 +22,7 @@ def convolution(body: Body, call: Invocation) -> Outcomes:
         if (last := w.producer()) and last.op_type == "Reshape":  # each step is a copy as onnxruntime loads
             w = last.inputs[0] or w
         w = body.Reshape(w, [*window, depth // math.prod(window), filters])
-        sides = [len(window), len(window) + 1][:: 1 if given["transposed"] else -1]
-        w = body.Transpose(w, perm=[*sides, *range(len(window))])
+        w = body.Transpose(w, perm=filter_axes(len(window) + 2, given["transposed"]))
     names = ("kernel_shape", "strides", "pads", "dilations", *["output_padding"] * bool(given["transposed"]))
     geometry = {name: list(given[name]) for name in names if given[name]}
     apply = body.ConvTranspose if given["transposed"] else body.Conv

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from ...support.errors import OnnxNormError
 from ..formats import FORMATS, KN, PORTS, Format
 from ..graphs import all_nodes, by_port
-from ..layouts import turn
+from ..layouts import filter_axes, turn
 from ..names import Names
 from ..schema import CONVOLUTION, DOMAIN, EMBEDDING, OPERATORS, ROUND_ROWS, XW_PLUS_B
 from ..skipping import compute_all_rows, drop_unused
@@ -57,8 +57,8 @@ def _store_plain_weights(node: ir.Node, plain: dict[tuple[object, ...], ir.Value
     window = tuple(node.attributes.get_ints("kernel_shape", ()))
     sizes, order = shape, tuple(range(2))
     if window:
-        sizes, sides = (*window, shape[0] // math.prod(window), shape[1]), (len(window), len(window) + 1)
-        order = (*sides[:: 1 if node.attributes.get_int("transposed") else -1], *range(len(window)))
+        sizes = (*window, shape[0] // math.prod(window), shape[1])
+        order = tuple(filter_axes(len(sizes), bool(node.attributes.get_int("transposed"))))
     if (key := (*stored.values(), layout, sizes, order)) not in plain:
         final = [sizes[axis] for axis in order]
         name = names.for_value(f"{stored['W'].name}.plain")
