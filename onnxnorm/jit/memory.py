@@ -208,7 +208,7 @@ def constant_array(words: Sequence[int | Value | Pointer]) -> Pointer:
     return Pointer(_global(ir.Constant.literal_struct(nodes)), INT64)
 
 
-def constant_table(numbers: Sequence[int], dtype: DType) -> Pointer:
+def constant_table(numbers: Sequence[float], dtype: DType) -> Pointer:
     return Pointer(_global(ir.Constant(ir.ArrayType(dtype.llvm, len(numbers)), list(numbers))), dtype)
 
 

@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 from ...jit import (
     FLOAT32,
+    Lanes,
     Pointer,
     Value,
     branch,
     cases,
     clamp,
+    constant_table,
     covering,
     lanes_of,
     lift,
@@ -30,6 +32,7 @@ from ..products.panels import copy_transposed
 from .geometry import Span
 
 _RUN = 240  # pixels that are turned into planes at a time
+_AHEAD = 16  # pixels
 
 
 class Image(NamedTuple):
@@ -154,19 +157,33 @@ def write_run(result: Result, sums: Lines, patch: Patch, ahead: Value) -> None:
 
 
 def _finish(result: Result, sums: Lines, rows: Value, count: Value, channels_last: bool) -> None:
-    y, bias, residual = result.y, result.bias, result.residual
-    stride = y.pixel if channels_last else y.channel
-    early, late = (residual.present & it for it in (result.residual_first, ~result.residual_first))
-    # What is absent is read from the sums, and not used.
-    addends = Lines(residual.where(residual.present, sums.start), select(residual.present, stride, 0))
-    offsets = bias.where(bias.present, sums.start)
+    y, residual, nothing = result.y, result.residual, constant_table([-0.0] * _RUN, FLOAT32)
+    out, bias = Lines(y.start, y.pixel if channels_last else y.channel), result.bias
+    # What is absent adds -0, which spares the loops a branch.
+    early, late = (
+        Lines(residual.where(it, nothing), select(it, out.stride, 0))
+        for it in (residual.present & result.residual_first, residual.present & ~result.residual_first)
+    )
+    offsets = bias.where(bias.present, nothing)
+
+    def write(formula: Callable[[Value], Value], row: Value, lanes: Lanes, offset: Value) -> None:
+        out.at(row)[lanes] = (
+            formula(sums.at(row)[lanes] + offset + early.at(row)[lanes]) + late.at(row)[lanes]
+        )
+
     for formula in result.activation.formulas():
-        for row in loop(rows):
+        if channels_last:
             for lanes in covering(count, FLOAT32):
-                offset = select(bias.present, offsets[lanes] if channels_last else offsets[row], -0.0)
-                value, addend = sums.at(row)[lanes] + offset, addends.at(row)[lanes]
-                value = formula(value + select(early, addend, -0.0))
-                (y.start + row * stride)[lanes] = value + select(late, addend, -0.0)
+                offset = offsets[lanes]
+                for row in loop(rows):
+                    for lines in (out, early, late):
+                        (lines.at(row + _AHEAD) + lanes.start).prefetch(level=1)
+                    write(formula, row, lanes, offset)
+        else:
+            for row in loop(rows):
+                offset = offsets[row]
+                for lanes in covering(count, FLOAT32):
+                    write(formula, row, lanes, offset)
 
 
 @subroutine
