@@ -42,7 +42,15 @@ class Pointer:
 
     def misalignment(self, alignment: int) -> Value:
         """The bytes since the last multiple of a power of two."""
-        return Value(builder().ptrtoint(self.address.node, INT64.llvm)) & alignment - 1
+        return self._number & alignment - 1
+
+    def since(self, earlier: Pointer) -> Value:
+        """The elements between them."""
+        return (self._number - earlier._number) // self.dtype.size
+
+    @property
+    def _number(self) -> Value:
+        return Value(builder().ptrtoint(self.address.node, INT64.llvm))
 
     def view(self, dtype: DType) -> Pointer:
         return Pointer(self.address, dtype)

@@ -38,13 +38,13 @@ class RoundedSpectra(NamedTuple):
         memory = self.start + (feature // self.floats.depth * self.floats.points + point) * self._each
         return RoundedRows.at(micro_kernel("int15"), memory, self.floats.tiles, depth)
 
-    def fill(self, features: Value) -> None:
-        floats = self.floats
-        for feature in loop(0, features, floats.depth):
-            for point in loop(floats.points):
-                rows = self.rows(feature, minimum(features - feature, floats.depth), point)
-                source = Lines(floats.rows(feature, point).words, lift(STRIDE))
-                rows.fill(lift(0), floats.tiles, source.at, to_int16(EVEN_LIMIT), None)
+    def fill(self, band: Spectra, features: Value, first: Value, count: Value) -> None:
+        """So many tiles, from a `first` on."""
+        for feature in loop(0, features, band.depth):
+            for point in loop(band.points):
+                rows = self.rows(feature, minimum(features - feature, band.depth), point)
+                source = Lines(band.rows(feature, point).words, lift(STRIDE)).below(-first)
+                rows.fill(first, count, source.at, to_int16(EVEN_LIMIT), None)
 
 
 def rounded_weights(

@@ -12,6 +12,7 @@ from ...jit import (
     Value,
     cases,
     ceil_div,
+    clamp,
     lanes_of,
     lift,
     loop,
@@ -32,6 +33,7 @@ from .schemes import PLANS
 from .taps import DEEPEST, Taps
 from .transforms import STRIDE, Spectra, Sums, tile_of, transform_inputs, transform_products
 
+_ROUNDED_TOGETHER = 16  # tiles
 _SPARE = 24  # rows, which the tallest tile may read past the last
 
 
@@ -46,16 +48,22 @@ def _prepare(
     is_short = (job.axes[0].size == 1) & (job.axes[1].length < LONG)
     rounds = repays_rounding(tiling.plan, tiles, features, job.filters) & ~is_short & may_round
     spectra = _spectra_for(tiling, tiles, features)
-    size = ceil_div(features, spectra.depth) * spectra.points * spectra.apart
+    # Floats that are only there to be rounded take turns in a buffer that stays in cache.
+    in_group = down.cut.phases * across.tiles
+    height = select(rounds, clamp(_ROUNDED_TOGETHER // in_group, 1, down.groups), down.groups)
+    band = spectra._replace(tiles=select(rounds, height * in_group, spectra.tiles))
+    size = ceil_div(features, band.depth) * band.points * band.apart
     words = select(rounds, RoundedSpectra(spectra.start, spectra).size(features), 0) if may_round else lift(0)
     with borrow_each(resources, FLOAT32, (size + _SPARE * STRIDE, words)) as (floats, integers):
-        spectra = spectra._replace(start=floats)
+        spectra, band = spectra._replace(start=floats), band._replace(start=floats)
         floats.clear(select(spectra.tiles > tiles, size, 0))
-        _read_windows(resources, tiling.plan, spectra, job, down, across)
         rounded = RoundedSpectra(integers.where(rounds, Pointer(None)), spectra) if may_round else None
-        if rounded is not None:
-            with when(rounds):
-                rounded.fill(features)
+        for first in loop(0, down.groups, height):
+            rows = down._replace(first=down.first + first, groups=minimum(down.groups - first, height))
+            _read_windows(resources, tiling.plan, band, job, rows, across)
+            if rounded is not None:
+                with when(rounds):
+                    rounded.fill(band, features, first * in_group, rows.groups * in_group)
         yield lambda first, count: _strip(
             resources, tiling, spectra, rounded, job, Patch(lift(0), features, first, count), (down, across)
         )

@@ -94,7 +94,9 @@ class RoundedRows(NamedTuple):
             starts = [x(minimum(top + row, first + rows - 1)) for row in range(GROUP)]
             for k in loop(0, maximum(self.depth, 1), BLOCK):
                 sources, own = tuple(start + k for start in starts), None if factors is None else factors + k
-                group = Group(sources, minimum(self.depth - k, BLOCK), own, GROUP * self.depth)
+                group = Group(
+                    sources, minimum(self.depth - k, BLOCK), own, GROUP * starts[1].since(starts[0])
+                )
                 rounding(self.kernel, self.block(top, k), group)
 
 
@@ -154,7 +156,9 @@ def _round_group(limit: int, kernel: MicroKernel, out: Left, group: Group) -> No
         for row, copy in enumerate(values):
             factor = per_step.shuffle([row] * width)
             halves = (nearest_integers(copy[Lanes(start + offset, width)] * factor) for offset in (0, width))
-            (out.words + row * out.stride + start // 2).store(narrowed(*halves).view(INT32))
+            place = out.words + row * out.stride + start // 2
+            (place + GROUP * out.stride).prefetch(level=1)
+            place.store(narrowed(*halves).view(INT32))
     if out.terms is not None:
         out.terms.store(_row_terms(kernel, out, ceil_div(count, 2)))
 

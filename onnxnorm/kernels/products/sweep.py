@@ -187,7 +187,7 @@ def _look_ahead(
         panel.prefetch(words * PANEL * right.vectors[0].dtype.size)
     if height == kernel.rows and isinstance(left.stride, int):  # the next tile's rows follow these
         size = height * left.stride
-        pace = -(-size // (kernel.block // kernel.per_word))
+        pace = -(-size // (left.stride - PANEL))
         (left.words + size + k * pace).prefetch(words * pace, level=1)
 
 
