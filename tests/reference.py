@@ -157,7 +157,7 @@ def xw_plus_b(x, w, b=None, residual=None, *scales, activation="none", split=Non
 
 
 @np.errstate(all="ignore")
-def convolution(x, w, b=None, residual=None, *scales, kernel_shape, weights_format, weights_shape, **given):
+def convolution(x, w, b=None, residual=None, *rest, kernel_shape, weights_format, weights_shape, **given):
     if given.pop("y_channels_last", 0):
         given |= {
             "kernel_shape": kernel_shape,
@@ -165,11 +165,11 @@ def convolution(x, w, b=None, residual=None, *scales, kernel_shape, weights_form
             "weights_shape": weights_shape,
         }
         residual = None if residual is None else np.moveaxis(residual, -1, 1)
-        return (np.moveaxis(convolution(x, w, b, residual, *scales, **given)[0], 1, -1),)
+        return (np.moveaxis(convolution(x, w, b, residual, *rest, **given)[0], 1, -1),)
     rank, x = len(kernel_shape), wide(np.moveaxis(x, -1, 1) if given.get("x_channels_last") else x)
     strides, dilations = (given.get(name) or [1] * rank for name in ("strides", "dilations"))
     starts, ends = np.reshape(given.get("pads") or [0] * 2 * rank, (2, rank))
-    w = weights(w, *scales, weights_format=weights_format, weights_shape=weights_shape).reshape(
+    w = weights(w, *rest[:2], weights_format=weights_format, weights_shape=weights_shape).reshape(
         *kernel_shape, x.shape[1], -1
     )
     reach, every = (np.array(kernel_shape) - 1) * dilations, (slice(None),) * 2
@@ -195,6 +195,9 @@ def convolution(x, w, b=None, residual=None, *scales, kernel_shape, weights_form
         return np.moveaxis(np.tensordot(values, w[tap], (1, 0)), -1, 1)
 
     x = activated(x, given.get("before", "none"), given.get("before_slope", 0))
+    if rest[2:]:
+        frequency, gain = (wide(it).reshape(-1, *[1] * rank) for it in rest[2:])
+        x = x + gain * np.sin(frequency * x) ** 2
     if given.get("transposed"):
         sizes = (np.array(x.shape[2:]) - 1) * strides + reach + 1 + (given.get("output_padding") or 0)
         y = np.zeros((len(x), w.shape[-1], *sizes))

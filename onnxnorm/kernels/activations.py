@@ -47,6 +47,18 @@ def gelu(x: Value) -> Value:
     return relu(x) - distance * ratio * exp2(x * x * (-LOG2_E / 2))
 
 
+def sine_squared(half_turns: Value) -> Value:
+    """Of π times a float32."""
+    rounder = 1.5 * 2**23
+    rest = half_turns - (half_turns + rounder - rounder)
+    square = minimum(rest * rest, 0.25)  # which only numbers too large to have a phase exceed
+    return square * _polynomial(square, _sine_ratio, 0.0, 0.25, 6)
+
+
+def _sine_ratio(square: float) -> float:
+    return math.sin(math.pi * math.sqrt(square)) ** 2 / square
+
+
 ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
     "none": lambda x: x,
     "relu": relu,

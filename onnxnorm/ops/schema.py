@@ -268,10 +268,16 @@ ATTENDED_KEYS = Operator(
 )
 CONVOLUTION_ACTIVATIONS = (*ACTIVATIONS, "leaky_relu")
 CHANNELS_LAST = {"X": "x_channels_last", "Y": "y_channels_last"}
+SNAKE = ("Frequency", "Gain")
 CONVOLUTION = Operator(
     "Convolution",
     "convolution.convolution",
-    inputs=(Port("X"), _WEIGHTS, *_optional("B", "Residual", "WScale", "XScale")),
+    inputs=(
+        Port("X"),
+        _WEIGHTS,
+        *_optional("B", "Residual", "WScale", "XScale"),
+        *(Port(name, True, since=5) for name in SNAKE),
+    ),
     outputs=(Port("Y"),),
     attributes=(
         *(Attribute(name, tuple) for name in ("kernel_shape", "strides", "pads", "dilations")),

@@ -198,3 +198,75 @@ def test_a_convolution_that_16_bits_would_spoil_keeps_32(tmp_path):
         "full",
         "fast",
     ] and report.verification.verified
+
+
+def vocoder(snake, alpha=(1, 32, 1), steepness=1.0):
+    numbers = {"alpha": RANDOM.uniform(0.1, 9, alpha), "beta": RANDOM.uniform(0.1, 1, alpha) * steepness}
+    nodes = f"{snake}  y = Conv<pads = [3, 3]>(h, w)"
+    used = {name: it.astype("f") for name, it in numbers.items() if name in snake}
+    return network(nodes, SIGNAL, (32, 32, 7), **used, **({"two": 2.0} if "two" in snake else {}))
+
+
+SINE = "u = Mul(alpha, x)  s = Sin(u)"
+SNAKE = f"{SINE}  q = Pow(s, two)  g = Mul(beta, q)  h = Add(x, g)"
+
+
+@pytest.mark.parametrize("alpha", [(1, 32, 1), (32, 1), (1,)])
+@pytest.mark.parametrize(
+    "snake",
+    [
+        SNAKE,
+        f"{SINE}  q = Mul(s, s)  g = Div(q, alpha)  h = Add(g, x)",
+        f"{SINE}  r = Reciprocal(alpha)  q = Mul(r, s)  g = Mul(q, s)  h = Add(x, g)",
+        "s = Sin(x)  q = Pow(s, two)  a = Add(x, q)  sizes = Shape(x)  h = Reshape(a, sizes)",
+    ],
+)
+def test_it_absorbs_snake(snake, alpha):
+    proto = vocoder(snake, alpha)
+    assert checked(proto, *feeds(proto)).ops == "Convolution"
+
+
+@pytest.mark.parametrize(
+    ("snake", "options"),
+    [
+        (SNAKE.replace("Add(x, g)", "Add(u, g)"), {}),
+        (SNAKE.replace("Pow(s, two)", "Mul(s, u)"), {}),
+        (SNAKE.replace("Mul(beta, q)", "Div(beta, q)").replace("Sin(u)", "Sin(alpha)"), {}),
+        (f"{SINE}  t = Sin(x)  q = Mul(s, t)  h = Add(x, q)", {}),
+        (SNAKE.replace("h = Add(x, g)", "a = Add(x, g)  h = Relu(a)"), {}),
+        (SNAKE, {"alpha": (2, 32, 1)}),
+        (SNAKE, {"steepness": 100.0}),
+    ],
+)
+def test_what_only_resembles_snake_stays(snake, options):
+    proto = vocoder(snake, **options)
+    assert "Add" in checked(proto, random_feed(proto, N=2, L=50)).ops
+
+
+def test_snake_of_any_magnitude_and_restored(tmp_path):
+    onnx.save(proto := vocoder(SNAKE), path := tmp_path / "model.onnx")
+    assert onnxnorm.convert(path, path).verification.verified
+    session = open_kernels(onnx.load(path))
+    onnxnorm.restore(path, path)
+    for scale in (1e-20, 1e-3, 30, 1e4, 1e7, 1e20):
+        feed = {"x": RANDOM.standard_normal((1, 32, 70), "f") * np.float32(scale)}
+        expected = open_session(proto, optimize=False).run(None, feed)
+        assert_close(session.run(None, feed), expected)
+        assert_close(open_session(onnx.load(path)).run(None, feed), expected)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "message"),
+    [([4], "expected both or neither"), ([4, 5], r"Gain has shape \[5\], expected \[4\]")],
+)
+def test_snake_needs_two_numbers_for_each_channel(sizes, message):
+    inputs = (
+        np.ones((1, 4, 9), "f"),
+        pack(np.ones((4, 3), "f")),
+        *[None] * 4,
+        *(np.ones(it, "f") for it in sizes),
+    )
+    with pytest.raises(Exception, match=message):
+        run_kernel(
+            "Convolution", *inputs, kernel_shape=[1], weights_format=2, weights_shape=[4, 3], revision=5
+        )

@@ -83,6 +83,11 @@ MODELS = {
         {"x": [1, 64, 65], "y": [1, 64, 32], "w": [64, 64, 1], "v": [64, 64, 3]},
         "a = Conv<strides = [2]>(x, w)  b = Tanh(a)  y = Conv<pads = [1, 0]>(b, v)",
     ),
+    "snake": (
+        "full",
+        {"x": [1, 24, 240], "y": [1, 24, 238], "w": [24, 24, 3], "alpha": [24, 1], "beta": [24, 1]},
+        "u = Mul(x, alpha)  s = Sin(u)  q = Mul(s, s)  g = Mul(q, beta)  a = Add(x, g)  y = Conv(a, w)",
+    ),
     "instance_norm": (
         "full",
         {"x": [2, 3, 5], "y": [2, 3, 5], "scale": [3], "bias": [3]},

@@ -289,8 +289,9 @@ def test_convolution(any_tiles, check, precision, number):
         )
         shapes = [None, sizes, sizes, (1, *sizes[1:-1], 1), (2, *sizes[1:])]
         residual = shapes[index % 5] and random(*shapes[index % 5])
-        inputs = (x, stored, bias, residual, *scales)
-        check("Convolution", *inputs, tolerance=tolerance, precision=precision, revision=4, **attributes)
+        snake = (random(shape[1]), random(shape[1])) * (index % 6 == 2)
+        inputs = (x, stored, bias, residual, *(scales or [None, None]), *snake)
+        check("Convolution", *inputs, tolerance=tolerance, precision=precision, revision=5, **attributes)
 
 
 def test_rotary(target, check):

@@ -306,10 +306,11 @@ def _convolution_case(make):
         "before_slope": 0.5,
     }
     attributes |= {name: make.pick("none", "relu", "leaky_relu", "silu") for name in ("before", "activation")}
-    attributes |= {"x_channels_last": make.pick(0, 1), "y_channels_last": make.pick(0, 1), "revision": 4}
+    attributes |= {"x_channels_last": make.pick(0, 1), "y_channels_last": make.pick(0, 1), "revision": 5}
     x = np.ascontiguousarray(np.moveaxis(x, 1, -1)) if attributes["x_channels_last"] else x
     shape = reference.convolution(x, w, **attributes)[0].shape
-    return make.case("Convolution", (x, w, make.maybe(filters), make.maybe(shape)), attributes)
+    snake = (None, None, make.normal([channels]), make.normal([channels])) * make.pick(0, 0, 1)
+    return make.case("Convolution", (x, w, make.maybe(filters), make.maybe(shape), *snake), attributes)
 
 
 _MAKERS = {

@@ -12,6 +12,7 @@ from ..analysis.sizes import alike, fits
 from ..editor import Editor, other_input
 from ..piece import SCALINGS, SHIFTS, is_taken_back, next_step
 from .node import KINDS, Convolution
+from .snake import snake_of
 
 
 def _affine(
@@ -89,4 +90,11 @@ def _before(piece: Convolution, editor: Editor) -> Convolution | None:
     return None if is_free else replace(piece, x=source, before=_rectifier(node))
 
 
-RULES = (_batch_norm, _constant_step, _activation, _residual, _before)
+def _snake(piece: Convolution, editor: Editor) -> Convolution | None:
+    if piece.snake or piece.before[0] != "none" or not editor.sole_reader(piece.x, KINDS):
+        return None
+    found = snake_of(piece.x, (1, piece.channels, *[1] * piece.rank), editor)
+    return found and replace(piece, x=found.x, snake=(found.frequency, found.gain))
+
+
+RULES = (_batch_norm, _constant_step, _activation, _residual, _before, _snake)

@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ...ops.formats import PANELS, Format
-from ...ops.schema import CONVOLUTION, Setting
+from ...ops.schema import CONVOLUTION, SNAKE, Setting
 from ..analysis.fact import attribute, op
 from ..analysis.sizes import Shape
 from ..editor import Splice
@@ -29,6 +29,8 @@ class Convolution(Piece):
     before: tuple[str, float] = ("none", 0.0)
     activation: tuple[str, float] = ("none", 0.0)
     """Each with its slope."""
+    snake: tuple[np.ndarray, ...] = ()
+    """Its frequency and its gain."""
     residual: ir.Value | None = None
     residual_first: bool = False
 
@@ -58,6 +60,10 @@ class Convolution(Piece):
             "X": self.x,
             "B": bias,
             "Residual": self.residual,
+            **{
+                port: splice.constant(port.lower(), numbers, ir.DataType.FLOAT)
+                for port, numbers in zip(SNAKE, self.snake, strict=False)
+            },
             **self.weights.stored(splice.editor, self.layout),
         }
         attributes: dict[str, Setting] = {

@@ -20,7 +20,7 @@ from ...jit import (
 from ..products.weights import Packed
 from ..resources import TASK_WORK, Resources
 from .geometry import Axis, Span, Tiling
-from .images import Activation, Image, Result
+from .images import Image, Prologue, Result
 from .taps import Filters
 
 FEW_BLOCKS = 8  # with fewer, the threads share each
@@ -33,7 +33,7 @@ class Job(NamedTuple):
     samples: Value
     channels: Value
     axes: tuple[Axis, Axis]
-    before: Activation
+    before: Prologue
     w: Packed
     """Its rows are the channels of each tap."""
     result: Result

@@ -55,7 +55,7 @@ def _prepare(
 ) -> Iterator[Strip]:
     rows, depth, channels = down.tiles * across.tiles, job.w.depth, job.channels
     width, stride = across.cut.axis.size, round_up(depth + PANEL, PANEL) | PANEL
-    in_place = job.x.channels_last & (job.before.kind == 0) & down.is_inside & across.is_inside
+    in_place = job.x.channels_last & job.before.is_idle & down.is_inside & across.is_inside
     gathers, line = depth > channels, select(in_place, width * channels, line_size(across, channels))
     sizes = (
         select(in_place, 0, down.reach * line),

@@ -1,5 +1,6 @@
 """Between a tensor, with its channels first or last, and a buffer that has them last."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -26,7 +27,7 @@ from ...jit import (
 )
 from ...ops.packing import PANEL
 from ...ops.schema import CONVOLUTION_ACTIVATIONS
-from ..activations import ACTIVATIONS
+from ..activations import ACTIVATIONS, sine_squared
 from ..products.block import Lines, Patch
 from ..products.panels import copy_transposed
 from .geometry import Span
@@ -66,6 +67,29 @@ class Activation(NamedTuple):
         return (known[CONVOLUTION_ACTIVATIONS[each]] for each in chosen)
 
 
+class Prologue(NamedTuple):
+    """What becomes of X: an activation, and then Snake, unless its numbers for each channel are null."""
+
+    activation: Activation
+    frequency: Pointer
+    gain: Pointer
+
+    @property
+    def is_idle(self) -> Value:
+        return (self.activation.kind == 0) & ~self.gain.present
+
+    def from_channel(self, first: Value) -> "Prologue":
+        return self._replace(frequency=self.frequency + first, gain=self.gain.unless_null(first))
+
+    def apply(self, pixels: Lines, count: Value, channels: Value) -> None:
+        activate(pixels.start, count * pixels.stride, self.activation)
+        for lanes in vectors(select(self.gain.present, channels, 0), FLOAT32):
+            pace, gain = self.frequency[lanes] * (1 / math.pi), self.gain[lanes]
+            for pixel in loop(count):
+                x = pixels.at(pixel)[lanes]
+                pixels.at(pixel)[lanes] = x + gain * sine_squared(x * pace)
+
+
 class Result(NamedTuple):
     """What becomes of the sums. The residual lies as Y does. It and the bias may be null."""
 
@@ -97,7 +121,7 @@ def line_size(across: Span, step: Value) -> Value:
 
 @subroutine
 def read_block(
-    pixels: Lines, step: Value, x: Image, channels: Value, down: Span, across: Span, before: Activation
+    pixels: Lines, step: Value, x: Image, channels: Value, down: Span, across: Span, before: Prologue
 ) -> None:
     """What the block's windows cover, with the padding. The pixels go `step` apart."""
     lanes, height, width = lanes_of(FLOAT32), down.cut.axis.size, across.cut.axis.size
@@ -117,7 +141,7 @@ def read_block(
                 channel = (channels - 1 & -lanes) - turn
                 planes = source + channel * x.channel, x.channel, minimum(channels - channel, lanes)
                 copy_transposed(inside + channel, step, *planes, count)
-        activate(inside, count * step, before)
+        before.apply(Lines(inside, step), count, channels)
         for start, end in ((lift(0), first), (first + count, reach)):
             for place in vectors((end - start) * step, FLOAT32):
                 (line + start * step)[place] = 0

@@ -87,7 +87,8 @@ def _read_windows(
     with resources.borrow(FLOAT32, down.reach * line) as start:
         for first in loop(0, job.channels, lanes):
             pixels, x = Lines(start, line), job.x.after(first * job.x.channel)
-            read_block(pixels, lanes, x, minimum(job.channels - first, lanes), down, across, job.before)
+            count, before = minimum(job.channels - first, lanes), job.before.from_channel(first)
+            read_block(pixels, lanes, x, count, down, across, before)
             for chosen in cases(plan, range(len(PLANS))):
                 transform_inputs(PLANS[chosen], spectra, first, job.stored.padded, pixels, down, across)
 

@@ -7,6 +7,7 @@ import onnx_ir as ir
 from ...support.errors import OnnxNormError
 from ..formats import KN
 from ..layouts import filter_axes, to_first, to_last
+from ..schema import SNAKE
 from .activations import ACTIVATIONS
 from .builder import Body
 from .call import Invocation, Outcomes
@@ -28,11 +29,22 @@ def convolution(body: Body, call: Invocation) -> Outcomes:
     apply = body.ConvTranspose if given["transposed"] else body.Conv
     x, rank = _activated(body, call.inputs["X"], given["before"], given["before_slope"]), len(window) + 2
     x = body.Transpose(x, perm=to_first(rank)) if given["x_channels_last"] else x
+    x = _snake(body, x, rank, *(call.inputs.get(name) for name in SNAKE))
     y, residual = apply(x, w, *filter(None, [call.inputs.get("B")]), **geometry), call.inputs.get("Residual")
     y = body.Transpose(y, perm=to_last(rank)) if given["y_channels_last"] else y
     y = body.Add(y, residual) if residual and given["residual_first"] else y
     y = _activated(body, y, given["activation"], given["slope"])
     return {"Y": body.Add(y, residual) if residual and not given["residual_first"] else y}
+
+
+def _snake(body: Body, x: ir.Value, rank: int, *given: ir.Value | None) -> ir.Value:
+    if not any(given):
+        return x
+    if not all(given):
+        raise OnnxNormError("one of Frequency and Gain is given, expected both or neither")
+    frequency, gain = (body.Reshape(it, [1, -1, *[1] * (rank - 2)]) for it in given)
+    sine = body.Sin(body.Mul(x, frequency))
+    return body.Add(x, body.Mul(body.Mul(sine, sine), gain))
 
 
 def _activated(body: Body, x: ir.Value, name: str, slope: float) -> ir.Value:

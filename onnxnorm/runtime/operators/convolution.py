@@ -4,11 +4,11 @@ from ...jit import FLOAT32, FLOAT64, Pointer, Value, Variable, branch, lift, max
 from ...kernels.convolution.convolve import Job, convolve
 from ...kernels.convolution.direct import direct_sums
 from ...kernels.convolution.geometry import Axis, Tiling, flattened, plan_for
-from ...kernels.convolution.images import Activation, Image, Result, activate
+from ...kernels.convolution.images import Activation, Image, Prologue, Result, activate
 from ...kernels.convolution.winograd import winograd_sums
 from ...kernels.products.micro import micro_kernel
 from ...ops.formats import PANELS
-from ...ops.schema import CHANNELS_LAST
+from ...ops.schema import CHANNELS_LAST, SNAKE
 from ..node import Node, Tensor
 from ..shapes import Dims
 from .broadcasting import add, joint_dims
@@ -37,6 +37,12 @@ def convolution(node: Node) -> None:
         weights.depth,
     )
     node.require_shape(node["B"], Dims.of(weights.columns))
+    frequency, gain = (node[name] for name in SNAKE)
+    node.require(
+        frequency.given == gain.given, "one of Frequency and Gain is given, expected both or neither"
+    )
+    for numbers in (frequency, gain):
+        node.require_shape(numbers, Dims.of(channels))
 
     dims = Dims.of(samples, weights.columns, weights.columns, weights.columns)._replace(rank=x.dims.rank)
     sizes = dims.values + select(y_last, 1, 2)
@@ -54,11 +60,9 @@ def convolution(node: Node) -> None:
     image = Image.of(own, down.length * across.length, weights.columns, y_last)
     result = Result(image, node["B"].data, residual.data.where(~apart, Pointer(None)), early, is_first)
     source = Image.of(x.data, down.size * across.size, channels, x_last)
-    _run(
-        node,
-        Job(source, samples, channels, flattened(down, across), before, weights.w, result),
-        weights.factors,
-    )
+    prologue = Prologue(before, frequency.data, gain.data)
+    job = Job(source, samples, channels, flattened(down, across), prologue, weights.w, result)
+    _run(node, job, weights.factors)
     with when(apart):
         add(y, joint, Tensor("Y", own, dims), residual)
         activate(y, select(is_first, joint.product(), 0), after)
