@@ -134,7 +134,7 @@ def read_block(
         inside, count = line + first * step, select(is_inside, stop - first, 0)
         for channels_last in branch(x.channels_last):
             if channels_last:
-                _copy_pixels(Lines(inside, step), Lines(source, x.pixel), count, channels)
+                _copy_pixels(Lines(inside, step), Lines(source, x.pixel), count, channels, width)
                 continue
             _request(source + width, x.channel, channels, count)
             for turn in loop(0, channels, lanes):  # backwards, as the last vector runs into the next pixel
@@ -147,10 +147,11 @@ def read_block(
                 (line + start * step)[place] = 0
 
 
-def _copy_pixels(out: Lines, source: Lines, count: Value, channels: Value) -> None:
+def _copy_pixels(out: Lines, source: Lines, count: Value, channels: Value, width: Value) -> None:
     for is_one_vector in branch(channels == lanes_of(FLOAT32)):
         for pixel in loop(count):
-            source.at(pixel + count).prefetch()
+            for coming in (source.at(pixel + width), source.at(pixel) + PANEL):  # the next row, and channels
+                coming.prefetch()
             copy_over(out.at(pixel), source.at(pixel), lift(lanes_of(FLOAT32)) if is_one_vector else channels)
 
 
