@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
+from ..ops.graphs import drop_unused
 from ..ops.names import Names
-from ..ops.skipping import drop_unused
 from .analysis.fact import known, op, read
 from .editor import other_input, sole_reader
 

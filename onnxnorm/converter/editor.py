@@ -10,7 +10,7 @@ import onnx_ir as ir
 from numpy.typing import ArrayLike
 
 from ..ops.bodies.builder import Body
-from ..ops.graphs import opset_of, our_operator, subgraphs
+from ..ops.graphs import opset_of, our_operator, subgraphs, unused
 from ..ops.names import Names
 from ..ops.schema import DOMAIN, Operator
 from .analysis.fact import RESHAPES, Fact, attribute, holds, known, op
@@ -95,21 +95,15 @@ class Editor:
 
     def prune(self, values: Sequence[ir.Value]) -> list[tuple[ir.Node, ir.Value]]:
         """Removes whatever served only to compute `values`. Returns what the removed nodes read."""
-        pending, reads = list(values), []
-        while pending:
-            value = pending.pop()
-            node: Any = value.producer()
-            if any(v.uses() or v.is_graph_output() for v in (node.outputs if node else [value])):
-                continue
-            if node is None:
+        reads = list[tuple[ir.Node, ir.Value]]()
+        for value in unused(values):
+            if (node := value.producer()) is None:
                 self._drop_initializer(value)
             elif node.graph is not None and node in self.order and not subgraphs(node):
-                inputs = [value for value in node.inputs if value is not None]
+                reads += [(node, it) for it in node.inputs if it is not None]
                 node.graph.remove(node, safe=True)
                 self.removed.append(node)
                 self.names.release(node)
-                pending += inputs
-                reads += [(node, value) for value in inputs]
         return reads
 
     def _drop_initializer(self, value: ir.Value) -> None:

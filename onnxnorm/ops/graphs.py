@@ -70,6 +70,26 @@ def all_nodes(model: ir.Model) -> Iterator[ir.Node]:
             yield from function.all_nodes()
 
 
+def unused(values: Iterable[ir.Value | None]) -> Iterator[ir.Value]:
+    """Those that nothing reads, nor their siblings. If the caller removes a producer, its inputs follow."""
+    pending = list(filter(None, values))
+    while pending:
+        node = (value := pending.pop()).producer()
+        if not any(it.uses() or it.is_graph_output() for it in (node.outputs if node else [value])):
+            inputs = list(filter(None, node.inputs if node else ()))
+            yield value
+            pending += inputs if node and node.graph is None else ()
+
+
+def drop_unused(values: Iterable[ir.Value | None]) -> None:
+    """And whatever served only to compute them."""
+    for value in unused(values):
+        if (node := value.producer()) and node.graph is not None:
+            node.graph.remove(node, safe=True)
+        elif isinstance(value.graph, ir.Graph) and value.is_initializer() and not value.is_graph_input():
+            value.graph.initializers.pop(value.name or "")
+
+
 def restate_revision(node: ir.Node) -> None:
     """Of a node of ours whose inputs or attributes have changed."""
     operator = our_operator(node)

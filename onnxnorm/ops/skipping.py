@@ -1,10 +1,8 @@
 """How a model records which rows its kernels may skip, and which padded positions it has set to 0."""
 
-from collections.abc import Iterable
-
 import onnx_ir as ir
 
-from .graphs import by_port, our_operator, restate_revision
+from .graphs import by_port, drop_unused, our_operator, restate_revision
 from .schema import KEYS, ROWS
 
 _BLANKS = "onnxnorm.padding"
@@ -57,20 +55,3 @@ def keep_padding(model: ir.Model) -> None:
         output.replace_all_uses_with(whole, replace_graph_outputs=True)
         whole.name, whole.type, whole.shape = output.name, output.type, output.shape
         drop_unused([output])
-
-
-def drop_unused(values: Iterable[ir.Value | None]) -> None:
-    """Those that nothing reads, and whatever served only to compute them."""
-    pending = list(filter(None, values))
-    while pending:
-        node = (value := pending.pop()).producer()
-        if any(
-            it.uses() or it.is_graph_output() or it.is_graph_input()
-            for it in (node.outputs if node else [value])
-        ):
-            continue
-        if node is not None and node.graph is not None:
-            pending += filter(None, node.inputs)
-            node.graph.remove(node, safe=True)
-        elif isinstance(value.graph, ir.Graph) and value.is_initializer():
-            value.graph.initializers.pop(value.name or "")

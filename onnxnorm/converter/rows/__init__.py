@@ -7,8 +7,9 @@ from collections.abc import Mapping
 
 import onnx_ir as ir
 
+from ...ops.graphs import drop_unused
 from ...ops.schema import ROWS
-from ...ops.skipping import blanked_outputs, drop_unused
+from ...ops.skipping import blanked_outputs
 from ..editor import Editor
 from ..piece import Refused
 from ..report import Skipping

@@ -10,11 +10,11 @@ import onnx_ir as ir
 
 from ...support.errors import OnnxNormError
 from ..formats import FORMATS, KN, PORTS, Format
-from ..graphs import all_nodes, by_port
+from ..graphs import all_nodes, by_port, drop_unused
 from ..layouts import filter_axes, turn
 from ..names import Names
 from ..schema import CONVOLUTION, DOMAIN, EMBEDDING, OPERATORS, ROUND_ROWS, XW_PLUS_B
-from ..skipping import compute_all_rows, drop_unused
+from ..skipping import compute_all_rows
 from .functions import OVERLOADS_IR_VERSION, define, our_nodes
 
 Tensors = Mapping[str, ir.TensorProtocol]
