@@ -16,12 +16,12 @@ from ..files import StrPath
 from ..support.errors import OnnxNormError
 from ..support.scratch import scratch_folder
 from ..trials.comparison import Judge
+from ..trials.footprint import measure_footprint
 from ..trials.guesses import Scale
 from ..trials.inputs import GivenInputs, Sample, read_inputs
 from ..trials.padding import blanked, padded, share_of_padding
 from ..trials.sessions import RunError, Session
 from .contenders import Contender, as_given, conversions, stock_int8
-from .footprint import measure_footprint
 from .machine import BUSY, Load
 from .profile import time_by_operator
 from .results import Benchmark, Interrupted, Result
@@ -187,7 +187,7 @@ def _measure(
         progress(f"load time and memory of {contender.label}")
         timing = timings[index]
         speedup = timing.speedup_over(timings[0])
-        footprint = measure_footprint(contender, threads, sample.feeds)
+        footprint = measure_footprint(contender.path, contender.needs_plugin, threads, sample.feeds)
         runs = min(math.ceil(budget / 8 / timing.median), 20)
         result = Result(
             model=contender.label,

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TypeAlias
 
-import ml_dtypes
 import numpy as np
 import onnxruntime as ort
 
@@ -88,13 +87,15 @@ def run_on_stock(path: str | os.PathLike[str], feeds: list[Feeds]) -> list[Outpu
 
 def _to_ort_value(array: np.ndarray) -> ort.OrtValue:
     array = np.asarray(array, order="C")
-    if array.dtype == ml_dtypes.bfloat16:
+    if array.dtype.name == "bfloat16":
         return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(array.view(np.uint16), _BFLOAT16_NUMBER)
     return ort.OrtValue.ortvalue_from_numpy(array)
 
 
 def _to_array(value: ort.OrtValue) -> np.ndarray:
     if value.data_type() == _BFLOAT16:
+        import ml_dtypes  # only now, as it takes over half a second
+
         data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
         return np.frombuffer(data, ml_dtypes.bfloat16).reshape(value.shape())
     return value.numpy().copy()

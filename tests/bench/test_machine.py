@@ -6,9 +6,9 @@ import pytest
 
 import onnxnorm
 from onnxnorm.bench import machine, models
-from onnxnorm.bench.footprint import Footprint
 from onnxnorm.bench.timing import Timing
 from onnxnorm.runtime.compiled import target
+from onnxnorm.trials.footprint import Footprint
 
 MODEL = Path(__file__).parents[2] / "models/conv_block.onnx"
 

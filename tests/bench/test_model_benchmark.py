@@ -7,8 +7,8 @@ import pytest
 
 from onnxnorm import OnnxNormError, benchmark
 from onnxnorm.bench import Interrupted, models
-from onnxnorm.bench.footprint import Footprint, measure_footprint
 from onnxnorm.bench.plot import plot_benchmark
+from onnxnorm.trials.footprint import Footprint, measure_footprint
 
 ENCODER = Path(__file__).parents[2] / "models/encoder.onnx"
 BRIEF = 0.01

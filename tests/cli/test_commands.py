@@ -7,9 +7,9 @@ import onnx
 import pytest
 
 from onnxnorm.bench import models
-from onnxnorm.bench.footprint import Footprint
 from onnxnorm.bench.timing import Timing
 from onnxnorm.cli import main
+from onnxnorm.trials.footprint import Footprint
 
 SAMPLES = Path(__file__).parents[2] / "models"
 ENCODER = SAMPLES / "encoder.onnx"

@@ -2,16 +2,15 @@
 compiled kernels or freed memory to reuse."""
 
 import time
-from collections.abc import Mapping
+from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import psutil
 
+from ..runtime import plugin  # noqa: F401 (its import is no part of loading a model)
 from ..support.errors import OnnxNormError
-from ..trials.processes import ProcessError, in_new_process
-from ..trials.sessions import Session
-from .contenders import Contender
+from .processes import ProcessError, in_new_process
+from .sessions import Feeds, Session, session_options
 
 
 class Footprint(NamedTuple):
@@ -20,16 +19,16 @@ class Footprint(NamedTuple):
     """How much the resident set has grown after loading and one run."""
 
 
-def measure_footprint(contender: Contender, threads: int, feeds: Mapping[str, np.ndarray]) -> Footprint:
+def measure_footprint(path: Path, needs_plugin: bool, threads: int, feeds: Feeds) -> Footprint:
     try:
-        return in_new_process(_measure, contender, threads, feeds)
+        return in_new_process(_measure, path, needs_plugin, threads, feeds)
     except ProcessError as error:
-        raise OnnxNormError(f"{contender.label} fails in a new process: {error}") from error
+        raise OnnxNormError(f"{path.name} fails in a new process: {error}") from error
 
 
-def _measure(contender: Contender, threads: int, feeds: Mapping[str, np.ndarray]) -> Footprint:
+def _measure(path: Path, needs_plugin: bool, threads: int, feeds: Feeds) -> Footprint:
     before, start = _resident_mb(), time.perf_counter()
-    session = Session(contender.path, contender.options(threads))
+    session = Session(path, session_options(threads=threads, plugin=needs_plugin))
     load_ms = 1e3 * (time.perf_counter() - start)
     session.run(feeds)
     return Footprint(load_ms, _resident_mb() - before)
