@@ -4,6 +4,7 @@ Inputs come in the operator's order with None for an absent one, and each functi
 """
 
 import math
+from itertools import zip_longest
 
 import numpy as np
 
@@ -194,10 +195,12 @@ def convolution(x, w, b=None, residual=None, *rest, kernel_shape, weights_format
     def mixed(values, tap):
         return np.moveaxis(np.tensordot(values, w[tap], (1, 0)), -1, 1)
 
-    x = activated(x, given.get("before", "none"), given.get("before_slope", 0))
-    if rest[2:]:
-        frequency, gain = (wide(it).reshape(-1, *[1] * rank) for it in rest[2:])
-        x = x + gain * np.sin(frequency * x) ** 2
+    frequency, gain, factor, shift = (
+        idle if it is None else wide(it).reshape(-1, *[1] * rank)
+        for it, idle in zip_longest(rest[2:], (0, 0, 1, 0))
+    )
+    x = activated(x * factor + shift, given.get("before", "none"), given.get("before_slope", 0))
+    x = x + gain * np.sin(frequency * x) ** 2
     if given.get("transposed"):
         sizes = (np.array(x.shape[2:]) - 1) * strides + reach + 1 + (given.get("output_padding") or 0)
         y = np.zeros((len(x), w.shape[-1], *sizes))
@@ -271,7 +274,26 @@ def rotary(x, cos, sin, *, interleaved=0, transposed=0):
     return (x * cos + x[..., partners] * np.sign(features - partners) * sin,)
 
 
+def resample(x, sizes=None, *, scales=None, coordinates="half_pixel", nearest=0, **given):
+    y = wide(np.moveaxis(x, -1, 1) if given.get("x_channels_last") else x)
+    for axis in (2, 3):
+        size = y.shape[axis]
+        length = size * scales[axis - 2] if sizes is None else int(sizes[axis])
+        # The places are float32, as onnxruntime has them.
+        outputs, scale = np.arange(length, dtype="f"), np.float32(length) / np.float32(size)
+        places = {
+            "half_pixel": (outputs + 0.5) / scale - 0.5,
+            "pytorch_half_pixel": ((outputs + 0.5) / scale - 0.5) * (length > 1),
+            "align_corners": outputs * (size - 1) / max(length - 1, 1),
+            "asymmetric": outputs / scale,
+        }[coordinates].clip(0, size - 1)
+        distances = abs(wide(np.floor(places) if nearest else places)[:, None] - np.arange(size))
+        y = np.moveaxis(np.tensordot(np.maximum(1 - distances, 0), y, (1, axis)), 0, axis)
+    return (np.moveaxis(y, 1, -1) if given.get("y_channels_last") else y,)
+
+
 BY_OPERATOR = {
+    "Resample": resample,
     "Convolution": convolution,
     "Attention": attention,
     "Embedding": embedding,

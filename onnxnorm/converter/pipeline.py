@@ -24,6 +24,7 @@ from .norms import find_norms
 from .piece import Finding, Objection
 from .reduce_dot import find_dots
 from .report import DEAD_ROWS, LAYOUT, SELECTORS, Refusal, Replacement, Report, Skipping
+from .resizing import find_resizes
 from .rotary import find_rotaries
 from .rows import skip_dead_rows
 from .tidying import tidy
@@ -119,6 +120,7 @@ def _findings(editor: Editor, options: _Options, progress: Callable[[str], None]
     progress("Replacing norms")
     yield from find_norms(editor)
     yield from find_dots(editor)
+    yield from find_resizes(editor)
 
 
 def _replace(model: ir.Model, options: _Options, progress: Callable[[str], None]) -> tuple[Report, Editor]:

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import asdict, dataclass, field
 
 NORM_KINDS = ("layer_norm", "rms_norm", "group_norm", "instance_norm")
-KINDS = (*NORM_KINDS, "linear", "conv", "attention", "rotary", "reduce_dot")
+KINDS = (*NORM_KINDS, "linear", "conv", "resize", "attention", "rotary", "reduce_dot")
 DEAD_ROWS, LAYOUT = "dead_rows", "layout"
 """No pieces, but `skip` takes them as it takes a kind, and `only` the first."""
 SELECTORS = (*KINDS, DEAD_ROWS, LAYOUT)

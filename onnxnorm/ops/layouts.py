@@ -1,8 +1,8 @@
 """Which tensors can have their channels last, and how they are turned.
 
-Tensors that must lie alike form a *region*: a residual and its result, or the operands and the result of an
-operator that works on each element. A region can turn if only convolutions of ours write into it and read
-from it. No node is ever added to reorder one, since a Convolution takes either layout on either side.
+Tensors that must lie alike form a *region*: a residual and its result, or the operands and the results of a
+Concat, a Split or an operator that works on each element. A region can turn if only those of our operators
+write into it and read from it that take either layout on either side. So no node is added to reorder one.
 """
 
 from collections.abc import Iterator
@@ -12,9 +12,10 @@ import onnx_ir as ir
 from .elementwise import ELEMENTWISE
 from .graphs import by_port, our_operator, restate_revision
 from .names import Names
-from .schema import CHANNELS_LAST, CONVOLUTION
+from .schema import CHANNELS_LAST, CONVOLUTION, OPERATORS, RESAMPLE
 
 _SUFFIX = ".channels_last"
+_ALONG_AN_AXIS = ("Concat", "Split")
 
 
 def to_last(rank: int) -> list[int]:
@@ -33,18 +34,24 @@ def filter_axes(rank: int, transposed: bool) -> list[int]:
 
 def turn(model: ir.Model, channels_last: bool) -> list[ir.Value]:
     """Gives that layout to every region that can take it, and returns their values. No output changes."""
-    names, turned = Names(model), [value for value, _ in _inner_values(model, not channels_last)]
-    for value in turned:
+    names, turned = Names(model), _inner_values(model, not channels_last)
+    for value, rank in turned:
         value.name = names.for_value(f"{value.name}{_SUFFIX}" if channels_last else _first_name(value))
+        order, source = (to_last if channels_last else to_first)(rank), value.producer()
         if value.shape is not None:
-            order = (to_last if channels_last else to_first)(len(value.shape))
-            value.shape = ir.Shape([value.shape[axis] for axis in order])
+            value.shape = (
+                ir.Shape([value.shape[axis] for axis in order]) if len(value.shape) == rank else None
+            )
+        if source is not None and source.op_type in _ALONG_AN_AXIS and value.index() == 0:
+            source.attributes.add(
+                ir.AttrInt64("axis", order.index(source.attributes.get_int("axis", 0) % rank))
+            )
         for node, attribute in _ends(value):
             node.attributes.pop(attribute, None)
             if channels_last:
                 node.attributes.add(ir.AttrInt64(attribute, 1))
             restate_revision(node)
-    return turned
+    return [value for value, _ in turned]
 
 
 def expose(model: ir.Model) -> None:
@@ -71,11 +78,11 @@ def _inner_values(model: ir.Model, channels_last: bool) -> list[tuple[ir.Value, 
     """Those of the regions that lie so and could turn, each with its rank."""
     found, seen = list[tuple[ir.Value, int]](), set[ir.Value]()
     for node in model.graph.all_nodes():
-        if our_operator(node) != CONVOLUTION or node.outputs[0] in seen:
+        if not _takes_either(node) or node.outputs[0] in seen:
             continue
         seen.update(region := _region(node.outputs[0]))
         kinds = {
-            (len(end.attributes.get_ints("kernel_shape", ())) + 2, bool(end.attributes.get_int(attribute)))
+            (_rank(end), bool(end.attributes.get_int(attribute)))
             for value in region
             for end, attribute in _ends(value)
         }
@@ -85,19 +92,28 @@ def _inner_values(model: ir.Model, channels_last: bool) -> list[tuple[ir.Value, 
     return found
 
 
+def _takes_either(node: ir.Node) -> bool:
+    return our_operator(node) in (CONVOLUTION, RESAMPLE)
+
+
+def _rank(end: ir.Node) -> int:
+    return 4 if our_operator(end) == RESAMPLE else len(end.attributes.get_ints("kernel_shape", ())) + 2
+
+
 def _ends(value: ir.Value) -> Iterator[tuple[ir.Node, str]]:
-    """The convolutions whose Y or X it is, with the attribute that gives its layout."""
+    """Those of our nodes whose Y or X it is, with the attribute that gives its layout."""
     ports = [(value.producer(), "Y"), *((node, "X") for node, index in value.uses() if index == 0)]
-    return ((node, CHANNELS_LAST[port]) for node, port in ports if node and our_operator(node) == CONVOLUTION)
+    return ((node, CHANNELS_LAST[port]) for node, port in ports if node and _takes_either(node))
 
 
 def _alike(node: ir.Node | None) -> list[ir.Value]:
     """Those of its values that must lie alike."""
-    if node is not None and our_operator(node) == CONVOLUTION:
+    if node is not None and _takes_either(node):
         return list(filter(None, (node.outputs[0], by_port(node).get("Residual"))))
-    if node is None or node.domain or node.op_type not in ELEMENTWISE:
+    if node is None or node.domain or node.op_type not in (*ELEMENTWISE, *_ALONG_AN_AXIS):
         return []
-    operands = [value for value in node.inputs if value and not _is_scalar(value)]
+    inputs = node.inputs[:1] if node.op_type == "Split" else node.inputs
+    operands = [value for value in inputs if value and not _is_scalar(value)]
     return operands and [*operands, *node.outputs]
 
 
@@ -122,9 +138,9 @@ def _is_inner(value: ir.Value) -> bool:
     def is_understood(node: ir.Node | None, index: int = 0) -> bool:
         if node is None or node.graph is not value.graph:
             return False
-        if our_operator(node) == CONVOLUTION:
-            return CONVOLUTION.inputs[index].name in ("X", "Residual")
-        return bool(_alike(node))
+        if _takes_either(node):
+            return OPERATORS[node.op_type].inputs[index].name in ("X", "Residual")
+        return value in _alike(node)
 
     is_read_well = bool(value.uses()) and all(is_understood(*use) for use in value.uses())
     return not value.is_graph_output() and is_understood(value.producer()) and is_read_well

@@ -268,7 +268,8 @@ ATTENDED_KEYS = Operator(
 )
 CONVOLUTION_ACTIVATIONS = (*ACTIVATIONS, "leaky_relu")
 CHANNELS_LAST = {"X": "x_channels_last", "Y": "y_channels_last"}
-SNAKE = ("Frequency", "Gain")
+SNAKE, AFFINE = ("Frequency", "Gain"), ("Factor", "Shift")
+"""Pairs of inputs with a number for each channel of X."""
 CONVOLUTION = Operator(
     "Convolution",
     "convolution.convolution",
@@ -276,7 +277,7 @@ CONVOLUTION = Operator(
         Port("X"),
         _WEIGHTS,
         *_optional("B", "Residual", "WScale", "XScale"),
-        *(Port(name, True, since=5) for name in SNAKE),
+        *(Port(name, True, since=5) for name in (*SNAKE, *AFFINE)),
     ),
     outputs=(Port("Y"),),
     attributes=(
@@ -300,6 +301,21 @@ CONVOLUTION = Operator(
         Form("full", weights=PANELS),
         Form(INT15.name, weights=INT15, rounds=True),
     ),
+)
+COORDINATES = ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")
+RESAMPLE = Operator(
+    "Resample",
+    "resizing.resample",
+    inputs=(Port("X"), *_optional("Sizes", role=Role.INDICES)),
+    outputs=(Port("Y"),),
+    attributes=(
+        Attribute("scales", tuple),
+        Attribute("coordinates", str, COORDINATES[0], COORDINATES),
+        Attribute("nearest", int, 0),
+        *(Attribute(name, int, 0) for name in CHANNELS_LAST.values()),
+        _REVISION,
+    ),
+    dtypes=("float32",),
 )
 ROTARY = Operator(
     "Rotary",
@@ -325,5 +341,6 @@ OPERATORS = {
         ROTARY,
         ATTENDED_KEYS,
         CONVOLUTION,
+        RESAMPLE,
     )
 }

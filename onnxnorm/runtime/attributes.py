@@ -19,7 +19,7 @@ from ..jit import (
     text,
     when,
 )
-from ..ops.schema import MAX_RANK, Attribute
+from ..ops.schema import MAX_RANK, OPERATORS, Attribute
 from .abi import ABSENT, MESSAGE_BYTES
 from .node import format_into
 from .ort_api import Api, Slot
@@ -30,7 +30,7 @@ _KINDS = {
     str: "a string",
     tuple: f"an int or a list of at most {MAX_RANK} ints",
 }
-_CHOICE_BYTES = 16
+_CHOICE_BYTES = 1 + max(len(it) for op in OPERATORS.values() for each in op.attributes for it in each.choices)
 _STRING_BYTES = 256
 
 

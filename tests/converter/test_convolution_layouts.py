@@ -12,6 +12,8 @@ from onnxnorm.verification import MismatchError
 SAME = "Conv<pads = [1, 1, 1, 1]>"
 BLOCKS = f"""a = Conv(x, p)  r = Relu(a)  b = {SAME}(r, w)  s = Add(b, r)  t = Tanh(s)
              half = Constant<value_float = 0.5>()  h = Mul(t, half)  y = {SAME}(h, w)"""
+CUT = f"""a = {SAME}(x, w)  l, r = Split<axis = 1, num_outputs = 2>(a)  t = Tanh(r)
+          j = Concat<axis = 1>(t, l)  y = {SAME}(j, w)"""
 
 
 def network(nodes):
@@ -36,6 +38,9 @@ def turned(proto):
         (f"a = {SAME}(x, w)  t = Tanh(a)  m = Mul(t, c)  y = {SAME}(m, w)", ""),
         (f"a = {SAME}(x, w)  b = {SAME}(a, w)  s = Shape(a)  y = Reshape(b, s)", ""),
         (f"y = {SAME}(x, w)  b = {SAME}(y, w)", ""),
+        (CUT, "a l r t j"),
+        (CUT.replace("axis = 1", "axis = -1"), "a l r t j"),
+        (CUT.replace("(t, l)", "(t, t)"), ""),
     ],
 )
 def test_a_tensor_turns_only_if_nothing_else_would_notice(nodes, expected):
@@ -68,6 +73,13 @@ def test_converting_again_and_restoring(tmp_path):
     restored = onnx.load(path)
     assert turned(restored) == "" and "Transpose" not in [node.op_type for node in restored.graph.node]
     assert_close(open_session(restored).run(None, feed), open_session(proto).run(None, feed))
+
+
+def test_restoring_turns_an_axis_back(tmp_path):
+    onnx.save(proto := network(CUT), path := tmp_path / "model.onnx")
+    assert onnxnorm.convert(path, path).verification.verified and onnxnorm.restore(path, path)
+    feed = random_feed(proto, N=1, H=64, W=64)
+    assert_close(open_session(onnx.load(path)).run(None, feed), open_session(proto).run(None, feed))
 
 
 def test_verification_sees_each_piece_of_a_turned_chain(tmp_path):

@@ -270,3 +270,46 @@ def test_snake_needs_two_numbers_for_each_channel(sizes, message):
         run_kernel(
             "Convolution", *inputs, kernel_shape=[1], weights_format=2, weights_shape=[4, 3], revision=5
         )
+
+
+NORM = "BatchNormalization(x, gain, b, mean, variance)"
+
+
+@pytest.mark.parametrize(
+    ("nodes", "ops"),
+    [
+        (f"n = {NORM}  y = {SAME}(n, w)", "Convolution"),
+        (f"n = {NORM}  r = Relu(n)  c = {SAME}(r, w)  y = Add(c, x)", "Convolution"),
+        (
+            f"n = {NORM}  r = Relu(n)  c = {SAME}(r, w)  d = {SAME}(r, w, b)  y = Add(c, d)",
+            "Convolution Convolution",
+        ),
+        (f"n = {NORM}  c = {SAME}(n, w)  y = Add(c, n)", "BatchNormalization Convolution"),
+        (f"r = Relu(x)  n = {NORM.replace('x', 'r')}  y = {SAME}(n, w)", "Relu Convolution"),
+        (f"n = {NORM}  m = {NORM.replace('x', 'n')}  y = {SAME}(m, w)", "BatchNormalization Convolution"),
+    ],
+)
+def test_a_batch_norm_before_it(tmp_path, nodes, ops):
+    proto = network(nodes)
+    assert checked(proto, *feeds(proto)).ops == ops
+    onnx.save(proto, path := tmp_path / "model.onnx")
+    assert onnxnorm.convert(path, path).verification.verified and onnxnorm.restore(path, path)
+    feed = feeds(proto)[0]
+    assert_close(open_session(onnx.load(path)).run(None, feed), open_session(proto).run(None, feed))
+
+
+@pytest.mark.parametrize(
+    ("nodes", "ops"),
+    [
+        (f"a = {SAME}(x, w)  y = Conv(a, p)", "Convolution Convolution"),
+        ("y = Conv(x, p)  a = Conv(x, w)", "Conv Convolution"),
+        ("a = Conv<strides = [2, 2]>(x, w)  y = Conv(a, p)", "Convolution Convolution"),
+        (
+            "m = MaxPool<kernel_shape = [2, 2]>(x)  a = Conv<strides = [2, 2]>(m, w)  y = Conv(a, p)",
+            "MaxPool Conv Conv",
+        ),
+    ],
+)
+def test_one_that_shrinks_an_image_keeps_its_layout(nodes, ops):
+    proto = network(nodes, p=(2, 32, 1, 1))
+    assert checked(proto, *feeds(proto)).ops == ops

@@ -88,6 +88,17 @@ MODELS = {
         {"x": [1, 24, 240], "y": [1, 24, 238], "w": [24, 24, 3], "alpha": [24, 1], "beta": [24, 1]},
         "u = Mul(x, alpha)  s = Sin(u)  q = Mul(s, s)  g = Mul(q, beta)  a = Add(x, g)  y = Conv(a, w)",
     ),
+    "pre_activation": (
+        "full",
+        {"x": [1, 24, 240], "y": [1, 24, 238], "w": [24, 24, 3], "scale": [24], "shift": [24]},
+        f"""variance = Constant<value_floats = {[0.5] * 24}>()
+            n = BatchNormalization(x, scale, shift, shift, variance)  r = Relu(n)  y = Conv(r, w)""",
+    ),
+    "resample": (
+        "full",
+        {"x": [1, 8, 3, 4], "y": [1, 8, 6, 12]},
+        's = Constant<value_floats = [1.0, 1.0, 2.0, 3.0]>()  y = Resize<mode = "linear">(x, "", s)',
+    ),
     "instance_norm": (
         "full",
         {"x": [2, 3, 5], "y": [2, 3, 5], "scale": [3], "bias": [3]},

@@ -29,6 +29,8 @@ FORMATS = {
     "convolution": ("transposed", 1, 1e-6),
     "channels_last": ("revision", 4, 2e-3),
     "snake": ("revision", 5, 1e-6),
+    "pre_activation": ("revision", 5, 1e-6),
+    "resample": ("scales", [2, 3], 1e-6),
     "instance_norm": ("was_instance_norm", 1, 1e-6),
     "dead_rows": ("revision", 3, 1e-6),
 }

@@ -151,6 +151,7 @@ def arm_cases():
     image, filters = x[:, :270].reshape(1, 5, 18, 21), w[:45]
     stored = {"kernel_shape": (3, 3), "weights_format": 2, "weights_shape": filters.shape}
     yield "Convolution", [image, packing.pack(filters)], stored, 4e-6
+    yield "Resample", [image], {"scales": (2, 3)}, 4e-6
     yield "XWPlusBGrad", [x @ w, x, w], {}, 4e-6
     yield "ReduceDot", [x.astype(np.float64), y.astype(np.float64)], {"axis": 0}, 1e-13
     yield "ReduceDotGrad", [row, x, y], {"axis": 0}, 4e-6

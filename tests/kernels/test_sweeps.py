@@ -12,7 +12,7 @@ from harness import output_ports, signature_of
 
 from onnxnorm.arrays import calling
 from onnxnorm.ops.formats import FORMATS, INT15
-from onnxnorm.ops.schema import ACTIVATIONS, DTYPES
+from onnxnorm.ops.schema import ACTIVATIONS, COORDINATES, DTYPES
 
 WIDTHS = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 48, 63, 64, 65, 80, 127, 128, 129]
 DEPTHS = [0, 1, 2, 15, 16, 17, 255, 256, 257, 513]
@@ -289,9 +289,23 @@ def test_convolution(any_tiles, check, precision, number):
         )
         shapes = [None, sizes, sizes, (1, *sizes[1:-1], 1), (2, *sizes[1:])]
         residual = shapes[index % 5] and random(*shapes[index % 5])
-        snake = (random(shape[1]), random(shape[1])) * (index % 6 == 2)
-        inputs = (x, stored, bias, residual, *(scales or [None, None]), *snake)
+        prologue = [
+            random(shape[1]) if is_given else None for is_given in [index % 6 == 2] * 2 + [index % 5 == 2] * 2
+        ]
+        inputs = (x, stored, bias, residual, *(scales or [None, None]), *prologue)
         check("Convolution", *inputs, tolerance=tolerance, precision=precision, revision=5, **attributes)
+
+
+def test_resample(target, check):
+    random, kinds = normal(), itertools.cycle(itertools.product(COORDINATES, (0, 1), (0, 1), (0, 1)))
+    shapes = [((2, width, 5, 4), (9, 11)) for width in WIDTHS] + [
+        ((1, 9, 3, width), (2, 33)) for width in WIDTHS
+    ]
+    shapes += [((1, 17, 2, 7), (3, width)) for width in WIDTHS] + [((1, 3, 300, 20), (170, 40))] * 8
+    for (shape, sizes), (coordinates, nearest, x_last, y_last) in zip(shapes, kinds, strict=False):
+        x = np.ascontiguousarray(np.moveaxis(random(*shape), 1, -1 if x_last else 1))
+        attributes = {"nearest": nearest, "x_channels_last": x_last, "y_channels_last": y_last}
+        check("Resample", x, np.array([*shape[:2], *sizes]), coordinates=coordinates, **attributes)
 
 
 def test_rotary(target, check):

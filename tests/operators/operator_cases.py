@@ -9,7 +9,7 @@ import reference
 from harness import output_ports
 
 from onnxnorm.ops.formats import FORMATS
-from onnxnorm.ops.schema import ACTIVATIONS, DTYPES, OPERATORS, Role, arithmetic_dtype
+from onnxnorm.ops.schema import ACTIVATIONS, COORDINATES, DTYPES, OPERATORS, Role, arithmetic_dtype
 
 # Several roundings of arithmetic in the wide types, and one of storage in the 16-bit ones.
 TOLERANCES = {"float64": 1e-13, "float32": 1e-5, "float16": 2.0**-10, "bfloat16": 2.0**-7}
@@ -56,7 +56,9 @@ class Case(NamedTuple):
 
     @property
     def oldest_opset(self):
-        return 13 if any(each is not None and each.dtype.name == "bfloat16" for each in self.inputs) else 9
+        if any(each is not None and each.dtype.name == "bfloat16" for each in self.inputs):
+            return 13
+        return 11 if self.op_type == "Resample" else 9
 
     def run(self, runner, **options):
         return runner(self.op_type, *self.inputs, outputs=self.outputs, **options, **self.attributes)
@@ -309,14 +311,25 @@ def _convolution_case(make):
     attributes |= {"x_channels_last": make.pick(0, 1), "y_channels_last": make.pick(0, 1), "revision": 5}
     x = np.ascontiguousarray(np.moveaxis(x, 1, -1)) if attributes["x_channels_last"] else x
     shape = reference.convolution(x, w, **attributes)[0].shape
-    snake = (None, None, make.normal([channels]), make.normal([channels])) * make.pick(0, 0, 1)
-    return make.case("Convolution", (x, w, make.maybe(filters), make.maybe(shape), *snake), attributes)
+    snake, affine = (make.pick([None] * 2, [make.normal([channels]) for _ in range(2)]) for _ in range(2))
+    inputs = (x, w, make.maybe(filters), make.maybe(shape), None, None, *snake, *affine)
+    return make.case("Convolution", inputs, attributes)
+
+
+def _resample_case(make):
+    x = make.normal([make.pick(1, 2), make.pick(1, 20), make.pick(1, 7), make.pick(2, 19)])
+    sizes = make.pick(None, np.array([*x.shape[:2], make.pick(1, 12), make.pick(5, 31)]))
+    attributes = {name: make.pick(0, 1) for name in ("nearest", "x_channels_last", "y_channels_last")}
+    attributes |= {"coordinates": make.pick(*COORDINATES)} | ({"scales": [3, 2]} if sizes is None else {})
+    x = np.ascontiguousarray(np.moveaxis(x, 1, -1)) if attributes["x_channels_last"] else x
+    return make.case("Resample", (x, sizes), attributes)
 
 
 _MAKERS = {
     "Convolution": _convolution_case,
     "Attention": _attention_case,
     "Embedding": _embedding_case,
+    "Resample": _resample_case,
     "Rotary": _rotary_case,
     "LayerNorm": _layer_norm_case,
     "LayerNormGrad": _layer_norm_grad_case,

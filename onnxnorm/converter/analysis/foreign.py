@@ -3,7 +3,7 @@
 A rule is given its inputs' facts. If it fails on them, or there is none, only the types are known.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 import onnx_ir as ir
@@ -127,10 +127,17 @@ def _looked_up(node: ir.Node, indices: Fact, *_: Fact | None) -> Shapes:
 def _filtered(node: ir.Node, x: Fact, *others: Fact | None) -> Shapes:
     residual, sizes = [*others, None, None][2], (unknown() for _ in attribute(node, "kernel_shape"))
     samples = broadcast(known(x.shape)[:1], known(residual.shape)[:1] if residual else ())
-    filters = attribute(node, "weights_shape")[1]
-    return [
-        (*samples, *sizes, filters) if attribute(node, "y_channels_last") else (*samples, filters, *sizes)
-    ]
+    return [_image(node, samples[0], attribute(node, "weights_shape")[1], sizes)]
+
+
+def _resampled(node: ir.Node, x: Fact, *_: Fact | None) -> Shapes:
+    shape, sizes = known(x.shape), (unknown(), unknown())
+    samples, channels = shape[0], shape[3 if attribute(node, "x_channels_last") else 1]
+    return [_image(node, samples, channels, sizes)]
+
+
+def _image(node: ir.Node, samples: Dim, channels: Dim, sizes: Iterable[Dim]) -> Shape:
+    return (samples, *sizes, channels) if attribute(node, "y_channels_last") else (samples, channels, *sizes)
 
 
 def _normalised(node: ir.Node, x: Fact, *others: Fact | None) -> Shapes:
@@ -168,6 +175,7 @@ RULES: dict[str, Rule] = {
     **named(DOMAIN, _normalised, "LayerNorm"),
     **named(DOMAIN, _attended, "Attention"),
     **named(DOMAIN, _filtered, "Convolution"),
+    **named(DOMAIN, _resampled, "Resample"),
     **named(DOMAIN, _turned, "Rotary"),
     **named(DOMAIN, _looked_up, "Embedding"),
     **named(DOMAIN, _layer, "XWPlusB"),

@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from ..analysis.fact import op
 from ..editor import Editor
+from ..origins import origin_of
 from ..piece import Finding, Objection, Refused, grow
 from .absorb import RULES
 from .gain import Outlook
@@ -23,6 +24,7 @@ def find_convolutions(editor: Editor, may_round: Callable[[ir.Node], bool]) -> I
     outlook = Outlook(pieces.values())
     for node in pieces:
         try:  # It is read again, as replacing the one before gives it a new input.
-            yield outlook.worthwhile(grow(read(node, editor), editor, RULES), may_round(node))
+            piece = grow(read(node, editor), editor, RULES)
+            yield outlook.worthwhile(piece, may_round(node), origin_of(piece.x, editor))
         except Refused as reason:
             yield Objection(node, "conv", str(reason))

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
+from ...ops.schema import AFFINE, SNAKE
 from ..activations import activation_of
 from ..analysis.fact import attribute, known, op
 from ..analysis.rounding import cancels, representable
@@ -13,6 +14,8 @@ from ..editor import Editor, other_input
 from ..piece import SCALINGS, SHIFTS, is_taken_back, next_step
 from .node import KINDS, Convolution
 from .snake import snake_of
+
+_BATCH_NORM = "BatchNormalization"
 
 
 def _affine(
@@ -29,17 +32,24 @@ def _affine(
     return replace(piece, weights=weights, bias=bias, output=output)
 
 
-def _batch_norm(piece: Convolution, editor: Editor) -> Convolution | None:
-    node = editor.sole_reader(piece.output, ("BatchNormalization",))
-    if not node or not piece.is_affine or len(node.outputs) > 1 or attribute(node, "training_mode"):
+def _statistics(norm: ir.Node | None, channels: int, editor: Editor) -> tuple[np.ndarray, ...] | None:
+    """A BatchNormalization's mean, and the factors and shifts that follow taking it off."""
+    if not norm or len(norm.outputs) > 1 or attribute(norm, "training_mode"):
         return None
-    given = [editor.facts[value].constant for value in node.inputs[1:]]
-    if len(given) != 4 or any(each is None or each.shape != piece.bias.shape for each in given):
+    given = [editor.facts[value].constant for value in norm.inputs[1:]]
+    if len(given) != 4 or any(each is None or each.shape != (channels,) for each in given):
         return None
     scale, shift, mean, variance = (known(each).astype(np.float64) for each in given)
     with np.errstate(all="ignore"):
-        factors = scale / np.sqrt(variance + attribute(node, "epsilon", 1e-5))
-    return _affine(replace(piece, bias=piece.bias - mean), factors, shift, node.outputs[0])
+        return mean, scale / np.sqrt(variance + attribute(norm, "epsilon", 1e-5)), shift
+
+
+def _batch_norm(piece: Convolution, editor: Editor) -> Convolution | None:
+    node = editor.sole_reader(piece.output, (_BATCH_NORM,))
+    if not piece.is_affine or not (found := _statistics(node, len(piece.bias), editor)):
+        return None
+    mean, factors, shifts = found
+    return _affine(replace(piece, bias=piece.bias - mean), factors, shifts, known(node).outputs[0])
 
 
 def _constant_step(piece: Convolution, editor: Editor) -> Convolution | None:
@@ -80,21 +90,45 @@ def _residual(piece: Convolution, editor: Editor) -> Convolution | None:
     )
 
 
-def _before(piece: Convolution, editor: Editor) -> Convolution | None:
-    node = editor.producer(piece.x, ("Relu", "LeakyRelu"))
-    if not node or piece.before[0] != "none" or not editor.sole_reader(piece.x, KINDS):
+def _step_before(piece: Convolution, editor: Editor, ops: tuple[str, ...]) -> ir.Node | None:
+    """If only convolutions need it, and onnxruntime would not fold it into one of its own for nothing."""
+    node, readers = editor.producer(piece.x, ops), piece.x.consumers()
+    if not node or AFFINE[0] in piece.prologue or piece.x.is_graph_output():
         return None
-    # onnxruntime folds it into a convolution of its own, for nothing.
+    if len(readers) > 1 and not all(op(reader) in KINDS for reader in readers):
+        return None
     source = known(node.inputs[0])
-    is_free = len(source.uses()) == 1 and editor.producer(source, ("Conv", "BatchNormalization"))
-    return None if is_free else replace(piece, x=source, before=_rectifier(node))
+    if (norm := editor.producer(source, (_BATCH_NORM,))) and len(source.uses()) == 1:
+        source = known(norm.inputs[0])
+    is_free = len(source.uses()) == 1 and editor.producer(source, ("Conv",))
+    return None if is_free or node.graph is not piece.anchor.graph else node
+
+
+def _before(piece: Convolution, editor: Editor) -> Convolution | None:
+    node = _step_before(piece, editor, ("Relu", "LeakyRelu")) if piece.before[0] == "none" else None
+    return replace(piece, x=known(node.inputs[0]), before=_rectifier(node)) if node else None
+
+
+def _batch_norm_before(piece: Convolution, editor: Editor) -> Convolution | None:
+    """It cannot go into the weights, as the padding is not shifted."""
+    node = _step_before(piece, editor, (_BATCH_NORM,))
+    if not (found := _statistics(node, piece.channels, editor)):
+        return None
+    mean, factors, shifts = found
+    with np.errstate(all="ignore"):
+        numbers = dict(zip(AFFINE, (factors, shifts - mean * factors), strict=True))
+    if not all(representable(it, ir.DataType.FLOAT) for it in numbers.values()):
+        return None
+    return replace(piece, x=known(known(node).inputs[0]), prologue=piece.prologue | numbers)
 
 
 def _snake(piece: Convolution, editor: Editor) -> Convolution | None:
-    if piece.snake or piece.before[0] != "none" or not editor.sole_reader(piece.x, KINDS):
+    if piece.prologue or piece.before[0] != "none" or not editor.sole_reader(piece.x, KINDS):
         return None
     found = snake_of(piece.x, (1, piece.channels, *[1] * piece.rank), editor)
-    return found and replace(piece, x=found.x, snake=(found.frequency, found.gain))
+    return found and replace(
+        piece, x=found.x, prologue=dict(zip(SNAKE, (found.frequency, found.gain), strict=True))
+    )
 
 
-RULES = (_batch_norm, _constant_step, _activation, _residual, _before, _snake)
+RULES = (_batch_norm, _constant_step, _activation, _residual, _before, _batch_norm_before, _snake)

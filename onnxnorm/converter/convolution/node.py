@@ -1,13 +1,13 @@
 """The plan for a Convolution node, and how it is written."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import onnx_ir as ir
 
 from ...ops.formats import PANELS, Format
-from ...ops.schema import CONVOLUTION, SNAKE, Setting
+from ...ops.schema import CONVOLUTION, Setting
 from ..analysis.fact import attribute, op
 from ..analysis.sizes import Shape
 from ..editor import Splice
@@ -29,8 +29,8 @@ class Convolution(Piece):
     before: tuple[str, float] = ("none", 0.0)
     activation: tuple[str, float] = ("none", 0.0)
     """Each with its slope."""
-    snake: tuple[np.ndarray, ...] = ()
-    """Its frequency and its gain."""
+    prologue: dict[str, np.ndarray] = field(default_factory=dict)
+    """The inputs that have a number for each channel of X."""
     residual: ir.Value | None = None
     residual_first: bool = False
 
@@ -62,7 +62,7 @@ class Convolution(Piece):
             "Residual": self.residual,
             **{
                 port: splice.constant(port.lower(), numbers, ir.DataType.FLOAT)
-                for port, numbers in zip(SNAKE, self.snake, strict=False)
+                for port, numbers in self.prologue.items()
             },
             **self.weights.stored(splice.editor, self.layout),
         }

@@ -11,6 +11,7 @@ from ...jit import (
     Value,
     branch,
     cases,
+    ceil_div,
     clamp,
     constant_table,
     covering,
@@ -34,6 +35,7 @@ from .geometry import Span
 
 _RUN = 240  # pixels that are turned into planes at a time
 _AHEAD = 16  # pixels
+_CACHED = 4096  # elements that take all of a prologue's steps together
 
 
 class Image(NamedTuple):
@@ -68,20 +70,31 @@ class Activation(NamedTuple):
 
 
 class Prologue(NamedTuple):
-    """What becomes of X: an activation, and then Snake, unless its numbers for each channel are null."""
+    """What becomes of X: a factor and a shift, an activation, and Snake. Either pair may be null."""
 
     activation: Activation
+    factor: Pointer
+    shift: Pointer
     frequency: Pointer
     gain: Pointer
 
     @property
     def is_idle(self) -> Value:
-        return (self.activation.kind == 0) & ~self.gain.present
+        return (self.activation.kind == 0) & ~self.factor.present & ~self.gain.present
 
     def from_channel(self, first: Value) -> "Prologue":
-        return self._replace(frequency=self.frequency + first, gain=self.gain.unless_null(first))
+        return Prologue(self.activation, *(numbers.unless_null(first) for numbers in self[1:]))
 
     def apply(self, pixels: Lines, count: Value, channels: Value) -> None:
+        together = ceil_div(_CACHED, pixels.stride)
+        for first in loop(0, select(self.is_idle, 0, count), together):
+            self._steps(pixels.below(first), minimum(count - first, together), channels)
+
+    def _steps(self, pixels: Lines, count: Value, channels: Value) -> None:
+        for lanes in vectors(select(self.factor.present, channels, 0), FLOAT32):
+            factor, shift = self.factor[lanes], self.shift[lanes]
+            for pixel in loop(count):
+                pixels.at(pixel)[lanes] = pixels.at(pixel)[lanes] * factor + shift
         activate(pixels.start, count * pixels.stride, self.activation)
         for lanes in vectors(select(self.gain.present, channels, 0), FLOAT32):
             pace, gain = self.frequency[lanes] * (1 / math.pi), self.gain[lanes]
@@ -136,7 +149,7 @@ def read_block(
             if channels_last:
                 _copy_pixels(Lines(inside, step), Lines(source, x.pixel), count, channels, width)
                 continue
-            _request(source + width, x.channel, channels, count)
+            request_planes(source + width, x.channel, channels, count)
             for turn in loop(0, channels, lanes):  # backwards, as the last vector runs into the next pixel
                 channel = (channels - 1 & -lanes) - turn
                 planes = source + channel * x.channel, x.channel, minimum(channels - channel, lanes)
@@ -176,7 +189,7 @@ def write_run(result: Result, sums: Lines, patch: Patch, ahead: Value) -> None:
                 count, channels = minimum(patch.rows - row, _RUN), minimum(patch.columns - column, lanes)
                 for tensor in (own.y.start, own.residual):
                     with when(tensor.present):
-                        _request(tensor + ahead, y.channel, channels, count)
+                        request_planes(tensor + ahead, y.channel, channels, count)
                 copy_transposed(*planes, sums.at(row) + column, sums.stride, count, lift(lanes))
                 _finish(own, planes, channels, count, False)
 
@@ -212,7 +225,7 @@ def _finish(result: Result, sums: Lines, rows: Value, count: Value, channels_las
 
 
 @subroutine
-def _request(start: Pointer, plane: Value, channels: Value, count: Value) -> None:
+def request_planes(start: Pointer, plane: Value, channels: Value, count: Value) -> None:
     """Short runs in many planes are no stream that the hardware would see."""
     for channel in loop(channels):
         for offset in loop(0, count, PANEL):

@@ -7,7 +7,7 @@ import onnx_ir as ir
 from ...support.errors import OnnxNormError
 from ..formats import KN
 from ..layouts import filter_axes, to_first, to_last
-from ..schema import SNAKE
+from ..schema import AFFINE, SNAKE
 from .activations import ACTIVATIONS
 from .builder import Body
 from .call import Invocation, Outcomes
@@ -27,9 +27,11 @@ def convolution(body: Body, call: Invocation) -> Outcomes:
     names = ("kernel_shape", "strides", "pads", "dilations", *["output_padding"] * bool(given["transposed"]))
     geometry = {name: list(given[name]) for name in names if given[name]}
     apply = body.ConvTranspose if given["transposed"] else body.Conv
-    x, rank = _activated(body, call.inputs["X"], given["before"], given["before_slope"]), len(window) + 2
+    x, rank = call.inputs["X"], len(window) + 2
     x = body.Transpose(x, perm=to_first(rank)) if given["x_channels_last"] else x
-    x = _snake(body, x, rank, *(call.inputs.get(name) for name in SNAKE))
+    x = _affine(body, x, *pair) if (pair := _pair(call, AFFINE)) else x
+    x = _activated(body, x, given["before"], given["before_slope"])
+    x = _snake(body, x, rank, *pair) if (pair := _pair(call, SNAKE)) else x
     y, residual = apply(x, w, *filter(None, [call.inputs.get("B")]), **geometry), call.inputs.get("Residual")
     y = body.Transpose(y, perm=to_last(rank)) if given["y_channels_last"] else y
     y = body.Add(y, residual) if residual and given["residual_first"] else y
@@ -37,11 +39,19 @@ def convolution(body: Body, call: Invocation) -> Outcomes:
     return {"Y": body.Add(y, residual) if residual and not given["residual_first"] else y}
 
 
-def _snake(body: Body, x: ir.Value, rank: int, *given: ir.Value | None) -> ir.Value:
-    if not any(given):
-        return x
-    if not all(given):
-        raise OnnxNormError("one of Frequency and Gain is given, expected both or neither")
+def _pair(call: Invocation, names: tuple[str, str]) -> list[ir.Value]:
+    if len(given := [call.inputs[name] for name in names if name in call.inputs]) == 1:
+        raise OnnxNormError(f"one of {' and '.join(names)} is given, expected both or neither")
+    return given
+
+
+def _affine(body: Body, x: ir.Value, factor: ir.Value, shift: ir.Value) -> ir.Value:
+    """Unlike Mul and Add, this keeps onnxruntime's blocked layout."""
+    mean, variance = (body.filled(body.Shape(factor), it) for it in (0.0, 1.0))
+    return body.BatchNormalization(x, factor, shift, mean, variance, epsilon=0.0)
+
+
+def _snake(body: Body, x: ir.Value, rank: int, *given: ir.Value) -> ir.Value:
     frequency, gain = (body.Reshape(it, [1, -1, *[1] * (rank - 2)]) for it in given)
     sine = body.Sin(body.Mul(x, frequency))
     return body.Add(x, body.Mul(body.Mul(sine, sine), gain))

@@ -108,7 +108,7 @@ def _expand(node: ir.Node, function: ir.Function, names: Names) -> None:
             stem = f"{node.name or pairs[0][1].name}/{step.op_type}"
             outputs = [ir.Value(name=names.for_value(f"{stem}_output")) for _ in step.outputs]
             values.update(zip(step.outputs, outputs, strict=True))
-            operands = [values[value] for value in step.inputs if value]
+            operands = [value and values[value] for value in step.inputs]
             attributes = step.attributes.values()
             steps.append(
                 ir.Node("", step.op_type, operands, attributes, outputs=outputs, name=names.for_node(stem))

@@ -8,7 +8,7 @@ from ...kernels.convolution.images import Activation, Image, Prologue, Result, a
 from ...kernels.convolution.winograd import winograd_sums
 from ...kernels.products.micro import micro_kernel
 from ...ops.formats import PANELS
-from ...ops.schema import CHANNELS_LAST, SNAKE
+from ...ops.schema import AFFINE, CHANNELS_LAST, SNAKE
 from ..node import Node, Tensor
 from ..shapes import Dims
 from .broadcasting import add, joint_dims
@@ -37,12 +37,11 @@ def convolution(node: Node) -> None:
         weights.depth,
     )
     node.require_shape(node["B"], Dims.of(weights.columns))
-    frequency, gain = (node[name] for name in SNAKE)
-    node.require(
-        frequency.given == gain.given, "one of Frequency and Gain is given, expected both or neither"
-    )
-    for numbers in (frequency, gain):
-        node.require_shape(numbers, Dims.of(channels))
+    for first, second in (AFFINE, SNAKE):
+        complaint = f"one of {first} and {second} is given, expected both or neither"
+        node.require(node[first].given == node[second].given, complaint)
+    for name in (*AFFINE, *SNAKE):
+        node.require_shape(node[name], Dims.of(channels))
 
     dims = Dims.of(samples, weights.columns, weights.columns, weights.columns)._replace(rank=x.dims.rank)
     sizes = dims.values + select(y_last, 1, 2)
@@ -60,7 +59,7 @@ def convolution(node: Node) -> None:
     image = Image.of(own, down.length * across.length, weights.columns, y_last)
     result = Result(image, node["B"].data, residual.data.where(~apart, Pointer(None)), early, is_first)
     source = Image.of(x.data, down.size * across.size, channels, x_last)
-    prologue = Prologue(before, frequency.data, gain.data)
+    prologue = Prologue(before, *(node[name].data for name in (*AFFINE, *SNAKE)))
     job = Job(source, samples, channels, flattened(down, across), prologue, weights.w, result)
     _run(node, job, weights.factors)
     with when(apart):
