@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from ..ops.graphs import downstream
-from ..ops.schema import COORDINATES, RESAMPLE, Setting
+from ..ops.schema import COORDINATES, RESAMPLE
 from .analysis.fact import attribute, known, op
 from .analysis.sizes import Dim, Shape, is_static
 from .editor import Editor, Splice
@@ -15,19 +15,27 @@ from .origins import RESIZES, Origin, origin_of
 from .piece import Finding, Objection, Piece, Refused, check_not_quantised
 
 _FEWEST_CHANNELS = 8
-_DOUBLING = {"coordinates": "asymmetric", "nearest": 1, "scales": (2, 2)}
 _PLAIN = {"antialias": 0, "axes": None, "exclude_outside": 0, "keep_aspect_ratio_policy": "stretch"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Resample(Piece):
     kind: str = "resize"
+    factors: list[float]
+    """For the height and the width. NaN if the sizes are open."""
     sizes: ir.Value | None
-    attributes: dict[str, Setting]
+    """Unless the factors are whole numbers."""
+    coordinates: str
+    is_nearest: bool
 
     def emit(self, splice: Splice) -> None:
+        attributes = {
+            "coordinates": self.coordinates,
+            "nearest": int(self.is_nearest),
+            "scales": None if self.sizes else tuple(map(int, self.factors)),
+        }
         inputs, results = {"X": self.x, "Sizes": self.sizes}, {"Y": splice.facts[self.output]}
-        splice.stand_in(self.output, splice.ours(RESAMPLE, inputs, self.attributes, results)["Y"])
+        splice.stand_in(self.output, splice.ours(RESAMPLE, inputs, attributes, results)["Y"])
 
 
 def find_resizes(editor: Editor) -> Iterator[Finding]:
@@ -64,20 +72,26 @@ def _read(node: ir.Node, editor: Editor) -> Resample:
     is_whole = all(it >= 1 and it % 1 == 0 for it in factors)
     if not sizes and not is_whole:
         raise Refused("its scales are not whole numbers")
-    attributes: dict[str, Setting] = {
-        "coordinates": coordinates,
-        "nearest": int(rounds_down),
-        "scales": tuple(map(int, factors[2:])) if is_whole else None,
-    }
-    return Resample(anchor=node, x=x, output=output, sizes=None if is_whole else sizes, attributes=attributes)
+    return Resample(
+        anchor=node,
+        x=x,
+        output=output,
+        factors=factors[2:],
+        sizes=None if is_whole else sizes,
+        coordinates=coordinates,
+        is_nearest=rounds_down,
+    )
 
 
 def _worthwhile(piece: Resample, editor: Editor) -> Resample:
     channels = known(editor.facts[piece.x].shape)[1]
     if not is_static((channels,)) or channels < _FEWEST_CHANNELS:
         raise Refused(f"it may have fewer than {_FEWEST_CHANNELS} channels, on which onnxruntime is as fast")
-    if piece.attributes == _DOUBLING:
-        raise Refused("onnxruntime doubles each pixel as fast as memory allows")
+    if all(factor <= 1 for factor in piece.factors):
+        raise Refused("it does not enlarge the image, and then onnxruntime is about as fast")
+    may_double = all(factor == 2 or math.isnan(factor) for factor in piece.factors)
+    if may_double and piece.is_nearest and piece.coordinates == "asymmetric":
+        raise Refused("it may just double each pixel, which onnxruntime does as fast as memory allows")
     if piece.sizes is None and origin_of(piece.x, editor) == Origin.BLOCKED:
         raise Refused("onnxruntime is as fast in the layout of its own convolutions")
     return piece

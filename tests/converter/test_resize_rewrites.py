@@ -27,7 +27,8 @@ def test_any_sizes(mode, coordinates):
     proto = network(f'{LIKE_Z}  y = Resize<{settings}>(x, "", "", sizes)')
     sizes = [(1, 1, 5, 1), (7, 9, 7, 9), (9, 4, 1, 1), (33, 50, 4, 21), (13, 14, 39, 46), (3, 600, 7, 1999)]
     feeds = [random_feed(proto, N=2, **dict(zip("HWPQ", each, strict=True))) for each in sizes]
-    assert checked(proto, *feeds).report.counts == {"resize": 1}
+    may_double = (mode, coordinates) == ("nearest", "asymmetric")
+    assert checked(proto, *feeds).ops.endswith("Resize" if may_double else "Resample")
 
 
 @pytest.mark.parametrize(
@@ -71,7 +72,8 @@ def test_what_is_not_finite_spreads_as_it_did(node):
         (f'sizes = Shape(z)  y = {NEAREST}(x, "", "", sizes)', {}, "samples or channels"),
         (f'y = {LINEAR}(x, "", scales)', {"x": "float[N, 3, H, W]"}, "8 channels"),
         (f'y = {NEAREST}(x, "", scales)', {"x": "uint8[N, 19, H, W]"}, "float32"),
-        (f'y = {NEAREST}(x, "", scales)', {"scales": (1, 1, 2, 2)}, "doubles"),
+        (f'y = {NEAREST}(x, "", scales)', {"scales": (1, 1, 2, 2)}, "double"),
+        (f'y = {LINEAR}(x, "", scales)', {"scales": (1, 1, 1, 1)}, "does not enlarge"),
         (
             f'c = Conv(x, w)  r = Relu(c)  y = {LINEAR}(r, "", scales)',
             {"w": (16, 19, 1, 1)},
