@@ -166,6 +166,7 @@ emulated = pytest.mark.skipif(
 )
 
 
+@pytest.mark.deployment
 @emulated
 @pytest.mark.parametrize("target", ["neon", "neondot"])
 def test_arm_code_gives_the_same_bits_in_int8(tmp_path, target):
@@ -179,6 +180,7 @@ def test_arm_code_gives_the_same_bits_in_int8(tmp_path, target):
     )
 
 
+@pytest.mark.deployment
 @emulated
 @pytest.mark.parametrize(("name", "inputs", "attributes", "tolerance"), list(arm_cases()))
 def test_arm_code_gives_the_reference(tmp_path, name, inputs, attributes, tolerance):
