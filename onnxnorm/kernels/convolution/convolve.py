@@ -1,7 +1,6 @@
 """Shares a convolution out among threads, in blocks of pixels and strips of filters."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import NamedTuple
 
 from ...jit import (
@@ -10,7 +9,7 @@ from ...jit import (
     Variable,
     ceil_div,
     leave,
-    loop_while,
+    loop,
     maximum,
     minimum,
     parallel,
@@ -75,20 +74,19 @@ def convolve(resources: Resources, job: Job, tiling: Tiling, method: Method) -> 
     is_large = pixels * job.w.depth * job.filters >= 8 * TASK_WORK
     # Threads that share a block each prepare it: reading another core's would take longer.
     helpers = select(is_large & (blocks < FEW_BLOCKS), strips, 1)
-    claimed = resources.allocate(INT64, blocks)
-    claimed.clear(blocks)
-
-    def is_left(strip: Variable) -> Value:
-        return strip.value < strips
-
+    claims = resources.allocate(INT64, blocks * helpers)
+    claims.clear(blocks * helpers)
     for task in parallel(resources.pool, blocks * helpers, is_large):
-        block = task // helpers
-        strip = Variable((claimed + block).fetch_add(1))
-        with when(~is_left(strip)):
+        block, start = task // helpers, task % helpers
+        with when((claims + task).fetch_add(1) != 0):
             leave()
         own, spans = job.sample(block // tiling.blocks), tiling.block(block % tiling.blocks)
         for compute in method.prepare(resources, own, *spans):
-            with loop_while(partial(is_left, strip)):
-                first = strip.value * method.breadth
-                compute(first, minimum(job.filters - first, method.breadth))
-                strip.value = (claimed + block).fetch_add(1)
+            # Each thread goes on from a strip of its own, so that what it prefetches is what it reads next.
+            for step in loop(strips):
+                strip, is_mine = (start + step) % strips, Variable(True)
+                with when((step > 0) & (helpers > 1)):
+                    is_mine.value = (claims + block * helpers + strip).fetch_add(1) == 0
+                with when(is_mine.value):
+                    first = strip * method.breadth
+                    compute(first, minimum(job.filters - first, method.breadth))
