@@ -232,6 +232,9 @@ def convolutions():
         yield (1 + size % 2, channels, size, 20 - size % 19), filters, same
     yield (1, 300, 9, 7), 70, same
     yield (2, 17, 45, 130), 33, same
+    yield from (
+        ((1, channels, 21, 17), 65, same) for channels in (97, 128, 150)
+    )  # large enough to be rounded
     for side, taps, stride in ((9, 1, 1), (17, 1, 2), (38, 3, 2), (5, 2, 2)):
         for channels in (19, 64):
             yield (2, channels, side, 41), 70, {"kernel_shape": (taps, taps), "strides": (stride, stride)}

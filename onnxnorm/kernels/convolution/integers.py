@@ -5,15 +5,14 @@ from typing import NamedTuple
 from ...jit import FLOAT32, INT32, Pointer, Value, cases, ceil_div, lanes_of, lift, loop, minimum, subroutine
 from ...ops.packing import PANEL
 from ..products.block import Lines, Patch
-from ..products.micro import micro_kernel
 from ..products.panels import Panels
 from ..products.rounded import EVEN_LIMIT, RoundedRows, round_columns, to_int16
 from ..products.weights import Packed
 from .schemes import IN_SQUARES, PLANS
 from .taps import Taps
-from .transforms import STRIDE, Spectra, transform_taps
+from .transforms import STRIDE, Spectra, tile_of, transform_taps
 
-_FEWEST_TILES, _FEWEST_FEATURES, _FEWEST_FILTERS = 16, 64, 64
+_FEWEST_TILES, _FEWEST_FEATURES, _FEWEST_FILTERS = 24, 96, 64
 
 
 def repays_rounding(plan: Value, tiles: Value, features: Value, filters: Value) -> Value:
@@ -32,11 +31,11 @@ class RoundedSpectra(NamedTuple):
 
     @property
     def _each(self) -> Value:
-        return RoundedRows.size(micro_kernel("int15"), self.floats.tiles, self.floats.depth)
+        return RoundedRows.size(tile_of("int15"), self.floats.tiles, self.floats.depth)
 
     def rows(self, feature: Value, depth: Value, point: Value) -> RoundedRows:
         memory = self.start + (feature // self.floats.depth * self.floats.points + point) * self._each
-        return RoundedRows.at(micro_kernel("int15"), memory, self.floats.tiles, depth)
+        return RoundedRows.at(tile_of("int15"), memory, self.floats.tiles, depth)
 
     def fill(self, band: Spectra, features: Value, first: Value, count: Value) -> None:
         """So many tiles, from a `first` on."""

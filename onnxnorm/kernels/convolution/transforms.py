@@ -33,7 +33,7 @@ STRIDE = DEEPEST + PANEL
 def tile_of(products: Products) -> MicroKernel:
     """Two vectors wide, since a constant stride lets it have many rows."""
     kernel = micro_kernel(products)
-    return kernel._replace(rows=kernel.rows * kernel.vectors // 2, vectors=2)
+    return kernel._replace(rows=kernel.rows * kernel.vectors // 2, vectors=2, deepest=DEEPEST)
 
 
 class Sums(NamedTuple):

@@ -50,6 +50,8 @@ class MicroKernel(NamedTuple):
     products: Products = "floats"
     in_runs: bool = False
     """Whether a tall tile of bytes sums each run in 16 bits, which saves widening every product."""
+    deepest: int = BLOCK
+    """The most rows of W in one sum."""
 
     @property
     def rounds(self) -> bool:
@@ -86,7 +88,7 @@ class MicroKernel(NamedTuple):
     @property
     def block(self) -> int:
         """The rows of W in one sum: those that share a scale, or that stay in the first-level cache."""
-        return BLOCK if self.rounds else min(BLOCK, BLOCK_BYTES // (self.width * self.dtype.size))
+        return min(self.deepest, BLOCK if self.rounds else BLOCK_BYTES // (self.width * self.dtype.size))
 
     @property
     def per_word(self) -> int:

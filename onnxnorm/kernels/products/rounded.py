@@ -106,7 +106,7 @@ def to_int16(limit: int) -> Rounding:
 
 def _stride(kernel: MicroKernel) -> int:
     """Constant, so that one register addresses a tile. The odd line spreads the rows over the cache."""
-    return BLOCK // kernel.per_word + PANEL
+    return kernel.block // kernel.per_word + PANEL
 
 
 def _height(kernel: MicroKernel, rows: Value) -> Value:
