@@ -10,7 +10,8 @@ from .analysis.fact import op
 from .editor import MAX_CHAIN, Editor
 
 RESIZES = ("Resize", "Upsample")
-_KEEPING = (*ELEMENTWISE, *RESIZES, "Concat", "BatchNormalization")
+_RESIZING = (*RESIZES, f"{DOMAIN}.{RESAMPLE.name}")
+_KEEPING = (*ELEMENTWISE, *_RESIZING, "Concat", "BatchNormalization")
 
 
 class Origin(Enum):
@@ -22,7 +23,7 @@ class Origin(Enum):
 
 _ORIGINS = {
     **dict.fromkeys(("Conv", "MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool"), Origin.BLOCKED),
-    **{f"{DOMAIN}.{operator.name}": Origin.OURS for operator in (CONVOLUTION, RESAMPLE)},
+    f"{DOMAIN}.{CONVOLUTION.name}": Origin.OURS,
 }
 
 
@@ -36,7 +37,7 @@ def origin_of(image: ir.Value, editor: Editor) -> Origin:
             value
             for node in nodes
             if node and op(node) in _KEEPING
-            for value in node.inputs[: 1 if op(node) in RESIZES else None]
+            for value in node.inputs[: 1 if op(node) in _RESIZING else None]
             if value
         }
     return found.pop() if len(found) == 1 else Origin.OTHER
