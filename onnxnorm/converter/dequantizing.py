@@ -3,7 +3,7 @@
 That leaves out the rounding of each whole input to one scale, which is most of such a model's error.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from .analysis.fact import known, op, read
 from .editor import other_input, sole_reader
 
 Maybe = ir.Value | None
-_FLOAT = ir.DataType.FLOAT
+_FLOAT, _INT8, _UINT8 = ir.DataType.FLOAT, ir.DataType.INT8, ir.DataType.UINT8
 
 
 class Quantised(NamedTuple):
@@ -32,16 +32,13 @@ class Quantised(NamedTuple):
 
 
 def is_quantised(node: ir.Node) -> bool:
-    return op(node) in _READERS
+    return op(node) in _FORMS
 
 
 def dequantize(model: ir.Model, is_wanted: Callable[[ir.Node], bool]) -> int:
     """Gives the number of products. Their results keep their names."""
     names, matrices, count = Names(model), dict[tuple[Maybe, ...], ir.Value](), 0
-    for node in list(model.graph.all_nodes()):
-        found = _READERS[op(node)](node) if is_quantised(node) and is_wanted(node) else None
-        if not found or not found.x or (tensors := _tensors(found)) is None:
-            continue
+    for node, found, tensors in _products(model, is_wanted):
         if (key := found[1:4]) not in matrices:
             name, shape = names.for_value(f"{known(found.w).name}.float"), tensors[0].shape.numpy()
             matrix = ir.LazyTensor(
@@ -52,6 +49,41 @@ def dequantize(model: ir.Model, is_wanted: Callable[[ir.Node], bool]) -> int:
         _replace(node, found, matrices[key], names)
         count += 1
     return count
+
+
+def unsign_weights(model: ir.Model, is_wanted: Callable[[ir.Node], bool]) -> None:
+    """Adds 128 to int8 weights and their zero points, which changes no product.
+
+    Without VNNI onnxruntime's products with signed weights saturate. Those with unsigned ones do not.
+    """
+    names = Names(model)
+
+    def unsigned(signed: ir.TensorProtocol) -> ir.Value:
+        name, shape = names.for_value("unsigned"), ir.Shape(signed.shape.numpy())
+        tensor = ir.LazyTensor(
+            lambda: ir.Tensor(np.asarray(read(signed).view(np.uint8) ^ 128)), _UINT8, shape, name=name
+        )
+        value = ir.val(name, _UINT8, shape, const_value=tensor)
+        model.graph.register_initializer(value)
+        return value
+
+    for node, found, (w, scale, *zero) in _products(model, is_wanted):
+        if w.dtype == _INT8:
+            position = _FORMS[op(node)].zero_position
+            node.resize_inputs(max(len(node.inputs), position + 1))
+            node.replace_input_with(1, unsigned(w))
+            zeros = zero[0] if zero else ir.tensor(np.zeros(scale.shape.numpy(), np.int8))
+            node.replace_input_with(position, unsigned(zeros))
+            drop_unused(filter(None, [found.w, found.zero]))
+
+
+def _products(
+    model: ir.Model, is_wanted: Callable[[ir.Node], bool]
+) -> Iterator[tuple[ir.Node, Quantised, list[ir.TensorProtocol]]]:
+    for node in list(model.graph.all_nodes()):
+        found = _FORMS[op(node)].read(node) if is_quantised(node) and is_wanted(node) else None
+        if found and found.x and (tensors := _tensors(found)):
+            yield node, found, tensors
 
 
 def _replace(node: ir.Node, found: Quantised, w: ir.Value, names: Names) -> None:
@@ -127,9 +159,15 @@ def _attention(node: ir.Node) -> Quantised | None:
     return None if has_cache else Quantised(_source(integers, x_scale, x_zero), w, scale, zero, bias, node)
 
 
-_READERS: dict[str, Callable[[ir.Node], Quantised | None]] = {
-    "MatMulInteger": _chain,
-    "com.microsoft.DynamicQuantizeMatMul": _dynamic,
-    "com.microsoft.MatMulIntegerToFloat": _to_float,
-    "com.microsoft.QAttention": _attention,
+class _Form(NamedTuple):
+    read: Callable[[ir.Node], Quantised | None]
+    zero_position: int
+    """Of the weights' zero point among the inputs."""
+
+
+_FORMS = {
+    "MatMulInteger": _Form(_chain, 3),
+    "com.microsoft.DynamicQuantizeMatMul": _Form(_dynamic, 3),
+    "com.microsoft.MatMulIntegerToFloat": _Form(_to_float, 5),
+    "com.microsoft.QAttention": _Form(_attention, 7),
 }

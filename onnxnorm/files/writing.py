@@ -90,6 +90,7 @@ def staged(model: ir.Model, destination: StrPath) -> Iterator[Path]:
 
 def write_scratch(model: ir.Model, folder: Path) -> Path:
     """Writes a model that is only to be loaded, with none of the care that takes time. It is used up."""
+    folder.mkdir(exist_ok=True)
     with (folder / "weights").open("wb") as file:
         offsets = _spill(model, file, file.tell)
     _refer(model, "weights", offsets)

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from ..converter.dequantizing import dequantize, is_quantised
+from ..converter.dequantizing import dequantize, is_quantised, unsign_weights
 from ..converter.widening import widen
 from ..files import StrPath, fits_one_file, load, write_scratch
 from ..ops.graphs import all_nodes, is_random, our_operator
@@ -98,10 +98,14 @@ class Verifier:
         staying = {
             name for node in all_nodes(self._converted) for name in names(node.outputs) if is_quantised(node)
         }
-        self._quantised = (
-            a if dequantize(self._original, lambda node: node.outputs[0].name not in staying) else None
-        )
-        if self._quantised:
+
+        def is_replaced(node: ir.Node) -> bool:
+            return node.outputs[0].name not in staying
+
+        self._quantised: StrPath | None = None
+        if dequantize(self._original, is_replaced):
+            unsign_weights(quantised := load(a), is_replaced)
+            self._quantised = write_scratch(quantised, scratch / "quantised")
             self._a = write_scratch(self._original, scratch)
             self._original = load(self._a)
         self._worst: Observation | None = None
@@ -199,7 +203,7 @@ class Verifier:
         return outcome
 
     def _hold_to_quantised(self, path: StrPath, trials: list[Trial]) -> None:
-        """The result must be no further off than the file itself is."""
+        """The result must be no further off than the file itself is, on a CPU where it does not saturate."""
         session = Session(path, session_options(optimize=False))
         results = (self._padding.applied(session.run(it.sample.feeds), it.sample.feeds) for it in trials)
         found = (

@@ -151,12 +151,33 @@ def test_a_quantised_file_gets_no_further_from_its_float_model(paths, tmp_path, 
 
     report = onnxnorm.convert(quantised, converted, "int8")
     assert report.counts["linear"] == 12 and report.verification.verified
+    assert "int8" in precisions(report) and report.verification.bound < 0.01
     assert not any(
         "Integer" in node.op_type or "Quant" in node.op_type for node in onnx.load(converted).graph.node
     )
     feed = batch(*["1" * 30] * 4)
     wanted, stock = (open_session(path).run(None, feed)[0] for path in (source, quantised))
     assert error(open_kernels(converted).run(None, feed)[0], wanted) <= error(stock, wanted)
+
+
+@pytest.mark.parametrize(
+    "product",
+    [
+        "p = MatMulInteger(q, w, z)  f = Cast<to = 1>(p)  both = Mul(s, step)  y = Mul(f, both)",
+        "y = com.microsoft.DynamicQuantizeMatMul(x, w, step, zero)",
+        "y = com.microsoft.MatMulIntegerToFloat(q, w, s, step, z)",
+        "y = com.microsoft.QAttention<num_heads = 4>(q, w, bias, s, step, , z)",
+    ],
+    ids=["MatMulInteger", "DynamicQuantizeMatMul", "MatMulIntegerToFloat", "QAttention"],
+)
+def test_saturation_in_onnxruntime_does_not_loosen_the_bound(paths, product):
+    """Without VNNI, pairs of products with weights this large overflow there."""
+    source, converted, _ = paths
+    text = f"(float[B, S, 64] x) => (float[B, S, N] y) {{ q, s, z = DynamicQuantizeLinear(x)  {product} }}"
+    w = RANDOM.choice(np.array([-127, 127], np.int8), (64, 192))
+    onnx.save(model(text, w=w, zero=np.array(0, np.int8), bias=(192,), step=0.001), source)
+    verification = onnxnorm.convert(source, converted, "int8").verification
+    assert verification.verified and verification.bound < 0.015
 
 
 def test_a_quantised_attention(paths):
