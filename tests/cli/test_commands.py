@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import onnx
@@ -139,7 +140,8 @@ def test_build_library_passes_on_its_target(run, monkeypatch):
 
 def test_info(run):
     status, out, _ = run("info")
-    assert status == 0 and "onnxruntime-extensions" in out and "CPU target" in out
+    assert status == 0 and "registered by" in out and "CPU target" in out
+    assert ("onnxruntime-extensions" in out) == bool(find_spec("onnxruntime_extensions"))
 
 
 def test_help_imports_nothing_heavy():

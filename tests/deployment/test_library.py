@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from harness import build, open_session
+from marks import needs_extensions
 
 import onnxnorm
 from onnxnorm.jit.targets import host_targets
@@ -91,6 +92,7 @@ def test_the_c_client_as_the_manual_builds_it(library, encoder, tmp_path):
     np.testing.assert_array_equal(np.fromfile(tmp_path / "output", np.float32), expected.ravel())
 
 
+@needs_extensions
 def test_its_operators_can_be_handed_to_extensions(library, tmp_path):
     model, _ = build("ReduceDot", *np.ones((2, 3), np.float32), bodies=False)
     (tmp_path / "dot.onnx").write_bytes(model.SerializeToString())

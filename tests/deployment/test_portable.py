@@ -2,13 +2,13 @@
 
 import subprocess
 import sys
-from importlib.util import find_spec
 
 import numpy as np
 import onnx
 import onnxruntime as ort
 import pytest
 from harness import open_session, run_kernel
+from marks import needs_extensions
 
 import onnxnorm
 
@@ -26,9 +26,7 @@ def test_the_kernels_run_on_the_sessions_threads_and_on_their_own():
         np.testing.assert_allclose(y, normalised(x), atol=2e-6)
 
 
-@pytest.mark.skipif(
-    not find_spec("onnxruntime_extensions"), reason="this system has no onnxruntime-extensions"
-)
+@needs_extensions
 def test_the_operators_of_extensions_come_with_ours():
     model = onnx.parser.parse_model("""
         <ir_version: 10, opset_import: ["": 21, "ai.onnx.contrib": 1]>

@@ -6,11 +6,9 @@ import textwrap
 from pathlib import Path
 
 import pytest
+from marks import needs_extensions
 
 SAMPLE = Path(__file__).parents[2] / "models/encoder.onnx"
-needs_extensions = pytest.mark.skipif(
-    sys.version_info >= (3, 14), reason="this system has no onnxruntime-extensions"
-)
 PRELUDE = """
 import numpy as np, onnxruntime as ort, onnxnorm, harness
 

@@ -107,7 +107,9 @@ def _slice(node: ir.Node, inputs: Any, x: np.ndarray, *_: Any) -> Any:
 
 def _reduce_prod(node: ir.Node, inputs: Any, x: np.ndarray, *_: Any) -> Any:
     axes = reduced_axes(node, inputs)
-    return None if axes is None else np.prod(x, axes, keepdims=bool(attribute(node, "keepdims", 1)))
+    if axes is None:
+        return None
+    return np.prod(x, axes, keepdims=True) if attribute(node, "keepdims", 1) else np.prod(x, axes)
 
 
 def _gather(node: ir.Node, inputs: Any, x: np.ndarray, _: Any) -> Any:

@@ -26,7 +26,7 @@ def representable(array: np.ndarray, dtype: ir.DataType, *, exactly: bool = Fals
 
 def is_moderate(factors: ArrayLike) -> bool:
     """Whether ordinary numbers times these neither overflow nor turn subnormal, so that they may be moved."""
-    sizes = np.abs(factors)
+    sizes = np.abs(np.asarray(factors))
     return bool(((sizes == 0) | ((sizes > 1 / _MODERATE) & (sizes < _MODERATE))).all())
 
 
@@ -35,5 +35,5 @@ def cancels(term: ArrayLike, total: ArrayLike) -> bool:
 
     Among many sums a few are small by chance, so each counts as at least as large as the typical one.
     """
-    sizes = np.abs(total)
-    return bool(sizes.size and (np.abs(term) > _CANCELLATION * np.maximum(sizes, np.median(sizes))).any())
+    terms, sizes = np.abs(np.asarray(term)), np.abs(np.asarray(total))
+    return bool(sizes.size and (terms > _CANCELLATION * np.maximum(sizes, np.median(sizes))).any())

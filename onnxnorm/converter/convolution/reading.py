@@ -20,7 +20,7 @@ class _Filters(Format):
 
     def unpack(self, stored: Stored, depth: int, columns: int) -> np.ndarray:
         order = filter_axes(stored["W"].ndim, self.name == "ConvTranspose")
-        return stored["W"].transpose(np.argsort(order)).reshape(depth, columns)
+        return stored["W"].transpose(np.argsort(order).tolist()).reshape(depth, columns)
 
 
 def read(node: ir.Node, editor: Editor) -> Convolution:
